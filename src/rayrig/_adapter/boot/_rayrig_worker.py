@@ -1,0 +1,24 @@
+"""What the raylet starts in place of Ray's default_worker.py. No runtime_env can get around it."""
+
+import os
+import runpy
+import sys
+
+if __name__ == "__main__":
+    if (server := os.environ.get("_RAYRIG_WORKER_SERVER")) and "ray" not in sys.modules:
+        __import__("_rayrig_proxy").stand_in(server, sys.argv)
+    __import__("_rayrig_locate").load_rayrig()
+    from rayrig._adapter import hooks
+    from rayrig._adapter.hooks import this_node, worker
+
+    hooks.install()
+    import ray
+
+    node = this_node.read()
+    if node and (node.vendor or node.pretend):
+        try:
+            worker.isolate(node)
+        except Exception as error:
+            hooks.report_misfit("GPU isolation", error)
+    sys.path[0] = os.path.join(os.path.dirname(ray.__file__), "_private", "workers")
+    runpy.run_path(os.path.join(sys.path[0], "default_worker.py"), run_name="__main__")

@@ -1,0 +1,166 @@
+"""The environment that Ray's processes and the user's command get. Nothing here imports Ray."""
+
+import importlib.util
+import os
+import platform
+from collections.abc import Mapping
+from pathlib import Path
+
+import rayrig
+from rayrig._adapter.hooks import this_node
+from rayrig._adapter.hooks.masking import has_noset
+from rayrig._errors import RayrigError
+from rayrig._host.limits import allowed_cores, cores_near
+from rayrig._host.network import LOOPBACK
+from rayrig._model.gpu import CUDA, MASK_VARIABLES, Gpu, Vendor
+from rayrig._model.ticket import Changes
+from rayrig._settings import Settings
+
+BOOT = Path(__file__).with_name("boot")
+OLDEST_RAY = (2, 48)
+FIRST_RAY_WITH_TOKENS = (2, 52)
+_LARGE_CLUSTER = 100
+
+
+def ray_folder() -> Path:
+    spec = importlib.util.find_spec("ray")
+    if spec is None or not spec.origin:
+        raise RayrigError("Ray is not installed in this Python", "Install it: pip install 'ray[default]'")
+    return Path(spec.origin).parent
+
+
+def ray_version() -> str:
+    names: dict[str, str] = {"__name__": "ray._version"}
+    exec((ray_folder() / "_version.py").read_text(), names)  # importing it would import all of Ray
+    return names["version"]
+
+
+def ray_release() -> tuple[int, ...]:
+    return tuple(int(part) for part in ray_version().split(".")[:2])
+
+
+def versions() -> dict[str, str]:
+    """What must be the same on all nodes."""
+    if ray_release() < OLDEST_RAY:
+        raise RayrigError(f"Ray {ray_version()} is too old", "Upgrade it: pip install 'ray[default]>=2.48'")
+    return {"Ray": ray_version(), "Python": platform.python_version(), "rayrig": rayrig.__version__}
+
+
+def token_file(folder: Path) -> Path:
+    return folder / "token"
+
+
+def for_access(folder: Path) -> Changes:
+    """What any client of the cluster needs."""
+    return {
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN_PATH": str(token_file(folder)),
+        "RAY_AUTH_TOKEN": None,
+        "RAYRIG_SECRET": None,
+        "RAY_USAGE_STATS_ENABLED": "0",
+    }
+
+
+def for_import(environ: Mapping[str, str], folder: Path, *, nodes: int, loopback: bool) -> Changes:
+    """What Ray reads as it is imported, so all that is known before the nodes have met."""
+    cores = len(allowed_cores())
+    defaults = {
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # our workers already run in the right environment
+        "RAY_gcs_rpc_server_reconnect_timeout_s": "300",  # outlast a paused head
+        "RAY_agent_register_timeout_ms": "120000",
+        "RAY_worker_register_timeout_seconds": "300",  # imports from a busy shared file system
+    }
+    if cores > 16:  # Ray sizes these pools by the machine, in every one of its processes
+        defaults |= {"RAY_worker_num_grpc_internal_threads": "2", "RAY_num_server_call_thread": "4"}
+    if nodes >= _LARGE_CLUSTER:  # the head's work on these grows with the square of the nodes
+        defaults |= {
+            "RAY_raylet_report_resources_period_milliseconds": str(min(nodes, 1000)),
+            "RAY_health_check_period_ms": "10000",
+            "RAY_task_events_report_interval_ms": "5000",
+        }
+    python_path = [str(BOOT), *(p for p in environ.get("PYTHONPATH", "").split(os.pathsep) if p and p != str(BOOT))]
+    return {
+        **{name: environ.get(name, value) for name, value in defaults.items()},
+        **for_access(folder),
+        **_bytecode_cache(environ),
+        "PYTHONPATH": os.pathsep.join(python_path),
+        # Off, this keeps Ray from swapping 127.0.0.1 for an address that others can reach.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if loopback else "1",
+        # A forked agent of Ray's is not the raylet's child, so it watches a pipe instead of its parent.
+        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
+        "RAY_ADDRESS": None,
+        "RAY_API_SERVER_ADDRESS": None,
+        this_node.VARIABLE: None,
+    }
+
+
+def for_node(
+    environ: Mapping[str, str],
+    settings: Settings,
+    *,
+    cluster: str,
+    folder: Path,
+    address: str,
+    head_address: str,
+    gpus: tuple[Gpu, ...],
+    vendor: Vendor | None,
+) -> Changes:
+    """What depends on the node's share. `vendor` is that of the machine's real GPUs."""
+    node = this_node.ThisNode(
+        cluster=cluster,
+        address=address,
+        folder=str(folder),
+        vendor=vendor,
+        variable=MASK_VARIABLES[settings.gpu_env] if (gpus[0].vendor if gpus else vendor) == "amd" else CUDA,
+        ids=_mask_ids(gpus),
+        keys=[gpu.key for gpu in gpus],
+        cores=[_near_cores(gpu) if settings.bind_cores else [] for gpu in gpus],
+        pretend=bool(settings.rehearse),
+    )
+    changes: Changes = {
+        this_node.VARIABLE: node.encode(),
+        "_RAYRIG_NOSET": "1" if has_noset(environ) else None,
+        "VLLM_HOST_IP": address,
+        **bypassing_proxies(environ, address, head_address),
+    }
+    if vendor or node.pretend:
+        changes |= {**node.mask(node.ids), "GPU_DEVICE_ORDINAL": None}
+    if vendor == "nvidia":
+        changes["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    if interface := settings.interface:
+        changes["NCCL_SOCKET_IFNAME"] = environ.get("NCCL_SOCKET_IFNAME", interface)
+        changes["GLOO_SOCKET_IFNAME"] = environ.get("GLOO_SOCKET_IFNAME", interface)
+    return changes
+
+
+def bypassing_proxies(environ: Mapping[str, str], *addresses: str) -> Changes:
+    if not any(name.lower() in ("http_proxy", "https_proxy", "all_proxy", "grpc_proxy") for name in environ):
+        return {}
+    listed = f"{environ.get('no_proxy', '')},{environ.get('NO_PROXY', '')}".split(",")
+    direct = dict.fromkeys(filter(None, [*map(str.strip, listed), "localhost", LOOPBACK, *addresses]))
+    return dict.fromkeys(("no_proxy", "NO_PROXY"), "*" if "*" in direct else ",".join(direct))
+
+
+def has_bytecode() -> bool:
+    return os.path.exists(importlib.util.cache_from_source(str(ray_folder() / "__init__.py")))
+
+
+def _bytecode_cache(environ: Mapping[str, str]) -> Changes:
+    """Without cached bytecode every process compiles Ray anew, which doubles the work of starting."""
+    can_write = os.access(ray_folder(), os.W_OK) and not environ.get("PYTHONDONTWRITEBYTECODE")
+    if has_bytecode() or can_write:
+        return {}
+    cache = Path(environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "rayrig", "bytecode")
+    return {"PYTHONDONTWRITEBYTECODE": None, "PYTHONPYCACHEPREFIX": environ.get("PYTHONPYCACHEPREFIX", str(cache))}
+
+
+def _mask_ids(gpus: tuple[Gpu, ...]) -> list[str]:
+    # CUDA can name a MIG instance only by its UUID.
+    by_uuid = any(gpu.vendor == "nvidia" and gpu.partition is not None for gpu in gpus)
+    return [gpu.uuid if by_uuid and gpu.uuid else str(gpu.index) for gpu in gpus]
+
+
+def _near_cores(gpu: Gpu) -> list[int]:
+    if gpu.numa_node is None:
+        return []
+    return sorted(cores_near(gpu.numa_node) & allowed_cores() or allowed_cores())

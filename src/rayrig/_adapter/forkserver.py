@@ -1,0 +1,138 @@
+"""A process that has done its imports once, and forks to run scripts for `_rayrig_proxy.py`."""
+
+import contextlib
+import gc
+import marshal
+import os
+import runpy
+import selectors
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Request(NamedTuple):
+    python: str
+    argv: list[str]
+    environ: dict[str, str]
+    folder: str
+    niceness: int
+    oom_score: str
+
+
+def bind(path: str) -> socket.socket:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(path)
+    listener.listen(1024)
+    return listener
+
+
+def serve(listener: socket.socket, accepts: Callable[[Request], bool] = lambda _: True) -> Request:
+    """Runs until it is killed. Returns in each fork, which then looks as if its proxy had been the script."""
+    gc.freeze()  # a collection in a fork would copy every page that holds an object
+    woken, waker = socket.socketpair()
+    waker.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(waker.fileno(), warn_on_full_buffer=False)
+    proxies: dict[int, socket.socket] = {}
+    selector = selectors.PollSelector()  # an epoll set would be shared with the forks
+    selector.register(listener, selectors.EVENT_READ)
+    selector.register(woken, selectors.EVENT_READ)
+    while True:
+        for key, _ in selector.select():
+            if key.fileobj is woken:
+                woken.recv(4096)
+            elif key.fileobj is not listener:  # a proxy was killed, and that was meant for its fork
+                selector.unregister(key.fileobj)
+                os.kill(key.data, signal.SIGKILL)
+            elif accepted := _accept(listener, accepts):
+                proxy, request, streams = accepted
+                pid = _fork()
+                if pid == 0:
+                    signal.set_wakeup_fd(-1)
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    for inherited in (listener, woken, waker, proxy, *proxies.values()):
+                        inherited.close()
+                    _become(request, streams)
+                    return request
+                _close_all(streams)
+                if pid is None:
+                    proxy.close()
+                    continue
+                _tell(proxy, pid)
+                proxies[pid] = proxy
+                selector.register(proxy, selectors.EVENT_READ, pid)
+        _report_exits(proxies, selector)
+
+
+def run_script(request: Request) -> None:
+    from ray._raylet import Config
+
+    Config.initialize("")  # Ray's core read its variables, RAY_JOB_ID among them, when it was loaded
+    sys.argv = list(request.argv)
+    sys.path.insert(0, os.path.dirname(request.argv[0]))
+    runpy.run_path(request.argv[0], run_name="__main__")
+
+
+def _accept(
+    listener: socket.socket, accepts: Callable[[Request], bool]
+) -> tuple[socket.socket, Request, list[int]] | None:
+    proxy, _ = listener.accept()
+    proxy.settimeout(30)
+    streams: list[int] = []
+    with contextlib.suppress(OSError, EOFError, ValueError, TypeError):
+        size, streams, *_ = socket.recv_fds(proxy, 4, 3)
+        with proxy.makefile("rb") as body:
+            request = Request(*marshal.loads(body.read(int.from_bytes(size, "big"))))
+        if accepts(request):
+            return proxy, request, streams
+    _close_all(streams)
+    proxy.close()
+    return None
+
+
+def _fork() -> int | None:
+    try:
+        return os.fork()
+    except OSError:
+        return None
+
+
+def _become(request: Request, streams: list[int]) -> None:
+    os.setpgid(0, 0)
+    for target, stream in enumerate(streams):
+        os.dup2(stream, target)
+    _close_all(streams)
+    os.environ.clear()
+    os.environ.update(request.environ)
+    os.chdir(request.folder)
+    with contextlib.suppress(OSError):
+        os.nice(request.niceness - os.nice(0))
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
+        file.write(request.oom_score)
+
+
+def _report_exits(proxies: dict[int, socket.socket], selector: selectors.BaseSelector) -> None:
+    while proxies:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+        if not pid:
+            return
+        if proxy := proxies.pop(pid, None):
+            with contextlib.suppress(KeyError):
+                selector.unregister(proxy)
+            _tell(proxy, os.waitstatus_to_exitcode(status))
+            proxy.close()
+
+
+def _tell(proxy: socket.socket, number: int) -> None:
+    with contextlib.suppress(OSError):
+        proxy.sendall(number.to_bytes(4, "big", signed=True))
+
+
+def _close_all(streams: list[int]) -> None:
+    for stream in streams:
+        os.close(stream)

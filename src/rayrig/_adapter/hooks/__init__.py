@@ -1,0 +1,61 @@
+"""Adaptations to Ray, each applied just after the module that it concerns is imported.
+
+They use the standard library only. One that does not fit the installed Ray says so and changes nothing.
+"""
+
+import os
+import sys
+from importlib import import_module
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+
+# Ray's module: ours, and the function in it that takes Ray's module.
+ADAPTATIONS = {
+    "ray": ("driver", "join_from_init"),
+    "ray._private.accelerators.amd_gpu": ("probes", "leave_amd_to_us"),
+    "ray._common.usage.usage_lib": ("probes", "skip_cloud_metadata"),
+    "ray._private.usage.usage_lib": ("probes", "skip_cloud_metadata"),
+}
+
+
+def install() -> None:
+    if any(isinstance(finder, _AfterImport) for finder in sys.meta_path):
+        return
+    sys.meta_path.insert(0, _AfterImport())
+    for name in ADAPTATIONS:
+        if name in sys.modules:
+            _adapt(sys.modules[name])
+
+
+def report_misfit(what: str, error: Exception) -> None:
+    if os.environ.get("_RAYRIG_STRICT"):  # the contract tests
+        raise error
+    version = getattr(sys.modules.get("ray"), "__version__", "")
+    print(f"rayrig: warning: {what} does not fit Ray {version} ({error!r}); Ray's own way applies", file=sys.stderr)
+
+
+def _adapt(module: ModuleType) -> None:
+    ours, function = ADAPTATIONS[module.__name__]
+    try:
+        getattr(import_module(f"{__name__}.{ours}"), function)(module)
+    except Exception as error:
+        report_misfit(function, error)
+
+
+class _AfterImport:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name not in ADAPTATIONS:
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        spec = next(filter(None, (other.find_spec(name, path) for other in others)), None)  # type: ignore[arg-type]
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_adapt(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == name:
+                _adapt(module)
+
+        spec.loader.exec_module = execute_and_adapt  # type: ignore[method-assign]
+        return spec

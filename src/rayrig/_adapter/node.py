@@ -1,0 +1,152 @@
+"""node FD [--fork SOCKET]: the one process on each node that imports Ray in order to run its daemons.
+
+It imports while the agents meet, then reads a NodeSpec from the socket FD and reports NodeEvents there.
+When that socket closes, it ends everything below it.
+"""
+
+import contextlib
+import importlib
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import msgspec
+
+from rayrig._adapter import demand, forkserver, hooks
+from rayrig._host import files, processes
+from rayrig._host.environ import apply
+from rayrig._model.node import NodeDown, NodeEvent, NodeSpec, StartDashboard
+
+if TYPE_CHECKING:
+    from rayrig._adapter.daemons import Daemons
+
+_VITAL = ("raylet", "gcs_server")
+_TROUBLE_IN_LOGS = re.compile(rb"^(?:\[[^]]* [CEF] \d+ \d+\]|\w*(?:Error|Exception)\b).*", re.MULTILINE)
+
+
+class _Supervisor:
+    def __init__(self, agent: socket.socket, spec: NodeSpec, daemons: "Daemons") -> None:
+        self._agent, self._spec, self._daemons = agent, spec, daemons
+        self._sending = threading.Lock()
+
+    def run(self) -> None:
+        _in_background(self._watch_daemons)
+        try:
+            preloader = self._start_preloader()
+            up = self._daemons.start()
+            verdict = json.loads(preloader.readline() or '{"refused": "--preload crashed"}') if preloader else {}
+        except Exception as error:
+            traceback.print_exc()
+            cause = str(error).strip().partition("\n")[0] or repr(error)
+            return self.send(NodeDown(f"Ray failed to start: {cause}", self._log_tail("raylet")))
+        if "refused" in verdict:
+            return self.send(NodeDown(verdict["refused"], worth_retrying=False))
+        self.send(msgspec.structs.replace(up, remarks=tuple(verdict.values())))
+        if self._spec.head is None:
+            self._report_demand()
+        return None
+
+    def send(self, event: NodeEvent) -> None:
+        with self._sending, contextlib.suppress(OSError):
+            self._agent.sendall(msgspec.json.encode(event) + b"\n")
+
+    def _start_preloader(self) -> IO[bytes] | None:
+        if not self._spec.preload:
+            return None
+        path = os.environ["_RAYRIG_WORKER_SERVER"] = os.path.join(self._spec.temp_dir, "workers.sock")
+        command = [sys.executable, "-m", "rayrig._adapter.preload", path, *self._spec.preload]
+        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE).stdout
+
+    def _watch_daemons(self) -> None:
+        while True:
+            try:
+                pid, status = os.wait()
+            except ChildProcessError:
+                time.sleep(0.05)  # none has been started yet
+                continue
+            # A clean exit counts too: `ray start --block` outlives those.
+            if (name := self._daemons.names.get(pid)) in _VITAL:
+                how = processes.describe_exit(os.waitstatus_to_exitcode(status))
+                self.send(NodeDown(f"Ray's {name} {how}", self._log_tail(name)))
+
+    def _report_demand(self) -> None:
+        while True:
+            time.sleep(1)
+            started = time.monotonic()
+            try:
+                self.send(demand.read_demand(self._daemons.gcs_client))
+            except (AttributeError, ImportError, TypeError) as error:
+                return hooks.report_misfit("reading the scheduler's queue", error)
+            except Exception:  # a slow GCS is no reason to end a job, and a dead one is noticed elsewhere
+                traceback.print_exc()
+            time.sleep(min(20 * (time.monotonic() - started), 8))  # a twentieth of the time, however many nodes
+
+    def _log_tail(self, daemon: str) -> str:
+        from rayrig._adapter.daemons import log_files
+
+        # When one of its agents fails the raylet only says so; the reason is in the agent's log.
+        names = ["runtime_env_agent", "dashboard_agent", daemon] if daemon == "raylet" else [daemon]
+        logs = [files.tail(path, 1 << 16) for name in names for path in log_files(self._spec.temp_dir, name)]
+        trouble = dict.fromkeys(line for log in logs for line in _TROUBLE_IN_LOGS.findall(log))
+        return files.last_lines(b"\n".join(trouble), 5)
+
+
+def _in_background(function: Callable[..., object], *arguments: object) -> None:
+    threading.Thread(target=function, args=arguments, daemon=True).start()
+
+
+def _import_what_the_daemons_share() -> None:
+    for name in ("ray._private.log_monitor", "ray.dashboard.agent", "ray.dashboard.optional_deps"):
+        with contextlib.suppress(ImportError):  # Ray without its dashboard
+            importlib.import_module(name)
+
+
+def _start_fork_server(path: str, agent: socket.socket) -> None:
+    _import_what_the_daemons_share()
+    listener = forkserver.bind(path)
+    if os.fork() == 0:
+        agent.close()
+        forkserver.run_script(forkserver.serve(listener))
+        sys.exit()
+    listener.close()
+
+
+def main() -> None:
+    del sys.path[0]  # the user's folder may hold a `random.py`
+    agent = socket.socket(fileno=int(sys.argv[1]))
+    agent.set_inheritable(False)
+    fork_server = sys.argv[3] if sys.argv[2:] else None
+    processes.adopt_orphans()
+    hooks.install()
+    from rayrig._adapter.daemons import Daemons, mask_for_raylet
+
+    if fork_server:
+        _start_fork_server(fork_server, agent)
+    spec = None
+    with contextlib.suppress(OSError), agent.makefile("rb") as orders:
+        if line := orders.readline():
+            spec = msgspec.json.decode(line, type=NodeSpec)
+            apply(os.environ, spec.environ)
+            mask_for_raylet()
+            daemons = Daemons(spec, fork_server)
+            _in_background(_Supervisor(agent, spec, daemons).run)
+        for line in orders:
+            _in_background(daemons.start_dashboard, msgspec.json.decode(line, type=StartDashboard).port)
+    # The agent ends us before it goes, so it and its keeper were both killed.
+    processes.kill_descendants()
+    if spec:
+        files.remove_scratch(Path(spec.temp_dir))
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Where am I? Each provider is a pure function from the environment to a placement."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from rayrig._allocation import azureml, hostfiles, ranks, slurm
+from rayrig._allocation.variables import RANK_VARIABLES
+from rayrig._model.placement import Grant, Placement
+
+# Innermost first: torchrun can run under mpirun, and both inside a scheduler's job.
+_PROVIDERS = (azureml.detect, ranks.torchrun, ranks.open_mpi, ranks.pmi, slurm.detect, hostfiles.pbs, hostfiles.lsf)
+
+
+def detect(environ: Mapping[str, str]) -> Placement:
+    """Raises when a provider's variables are only half there: one quiet node would waste the rest."""
+    placement = next(filter(None, (provider(environ) for provider in _PROVIDERS)), Placement())
+    if placement.provider != "slurm" and slurm.in_job(environ):
+        return replace(
+            placement,
+            key=f"{slurm.job_key(environ)}/{placement.key}",
+            grant=replace(slurm.grant(environ), unbind=placement.grant.unbind),
+            job_id=slurm.job_id(environ),
+            ends_at=slurm.end_time(environ),
+            head_hint=None,  # a Slurm job has a shared home, which is the safer way to meet
+        )
+    return placement
+
+
+def local_grant(environ: Mapping[str, str]) -> Grant:
+    """The grant of an agent that another one started on this host."""
+    return slurm.grant(environ) if slurm.in_job(environ) else Grant()
+
+
+def without_ranks(environ: Mapping[str, str]) -> dict[str, str | None]:
+    """The changes that keep libraries in tasks from taking themselves for MPI or torchrun ranks."""
+    names = [name for name in environ if RANK_VARIABLES.fullmatch(name)]
+    if "RANK" in environ:
+        names += ["MASTER_ADDR", "MASTER_PORT"]
+    return dict.fromkeys(names)

@@ -1,0 +1,1 @@
+"""GPUs: finding them, and working out which ones the inherited masks leave."""

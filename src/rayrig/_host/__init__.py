@@ -1,0 +1,1 @@
+"""This machine: its limits, addresses, processes and files."""

@@ -1,0 +1,89 @@
+"""Private folders and files."""
+
+import contextlib
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+from rayrig._errors import RayrigError
+
+# A socket's path has 107 bytes, and Ray and we add up to 85 to this folder's.
+LONGEST_TEMP_PARENT = 22
+
+
+def state_folder() -> Path:
+    """Where cluster records live. On a cluster this is the shared home folder."""
+    if named := os.environ.get("RAYRIG_HOME"):
+        return private_folder(Path(named).expanduser().absolute())
+    base = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"))
+    with contextlib.suppress(RayrigError):
+        return private_folder(base / "rayrig")
+    return private_folder(Path("/tmp", f"rayrig-state-{os.getuid()}"))
+
+
+def private_folder(path: Path) -> Path:
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        owner = path.stat().st_uid
+    except OSError as error:
+        raise RayrigError(f"cannot create the folder {path}: {error.strerror}") from None
+    if owner != os.getuid() or not os.access(path, os.W_OK):
+        raise RayrigError(f"{path} is not a writable folder of yours", "Name another in RAYRIG_HOME.")
+    return path
+
+
+def make_scratch(parent: str | None) -> Path:
+    """A new private folder whose path is short enough for sockets."""
+    wanted = [parent] if parent else [os.environ.get("TMPDIR", "/tmp")]
+    fallbacks = [] if parent else ["/tmp", "/var/tmp", "/dev/shm"]
+    for place in [*wanted, *fallbacks]:
+        if parent or len(os.fsencode(place)) <= LONGEST_TEMP_PARENT:
+            with contextlib.suppress(OSError):
+                return _shortened(Path(tempfile.mkdtemp(prefix="rig", dir=place)).absolute())
+    raise RayrigError(f"cannot create a temporary folder in {wanted[0]}", "Name a writable one with --temp-dir.")
+
+
+def _shortened(folder: Path) -> Path:
+    if len(os.fsencode(folder.parent)) <= LONGEST_TEMP_PARENT:
+        return folder
+    link = Path("/tmp", folder.name)
+    link.symlink_to(folder)
+    return link
+
+
+def remove_scratch(folder: Path) -> None:
+    import shutil
+
+    shutil.rmtree(folder.resolve(), ignore_errors=True)
+    if folder.is_symlink():
+        folder.unlink(missing_ok=True)
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """All at once, and readable by its owner alone from the first byte."""
+    handle, temporary = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with open(handle, "wb") as file:
+            file.write(data)
+        os.replace(temporary, path)
+    except OSError:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+
+
+def tail(path: Path, size: int) -> bytes:
+    """The last bytes of a regular file; nothing if it cannot be read."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            return b""
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return file.read(size)
+    except OSError:
+        return b""
+
+
+def last_lines(data: bytes, lines: int = 8) -> str:
+    kept = [line[:300] for line in data.decode(errors="replace").splitlines() if line.strip()]
+    return "\n".join(kept[-lines:])

@@ -1,0 +1,73 @@
+"""This host's name, addresses and free ports."""
+
+import contextlib
+import random
+import socket
+from collections.abc import Iterable, Sequence
+
+import psutil
+
+from rayrig._errors import RayrigError
+
+LOOPBACK = "127.0.0.1"
+_VIRTUAL_INTERFACES = ("docker", "virbr", "br-", "veth", "cni", "flannel", "tun", "tap")
+# Below the kernel's range for outgoing connections, so that none takes a port between our test and its use.
+_QUIET_PORTS = (20000, 32000)
+
+
+def host_name() -> str:
+    return socket.gethostname()
+
+
+def same_host(first: str, second: str) -> bool:
+    """Schedulers and `hostname` disagree about the domain."""
+    first, second = first.lower(), second.lower()
+    return first == second or first.startswith(second + ".") or second.startswith(first + ".")
+
+
+def interfaces() -> dict[str, str]:
+    """The IPv4 address of each interface that is up."""
+    state = psutil.net_if_stats()
+    return {
+        name: next(entry.address for entry in entries if entry.family == socket.AF_INET)
+        for name, entries in psutil.net_if_addrs().items()
+        if any(entry.family == socket.AF_INET for entry in entries) and (name not in state or state[name].isup)
+    }
+
+
+def own_addresses(interface: str | None = None) -> list[str]:
+    """Addresses that other hosts might reach us at, likeliest first. No name is looked up: names lie."""
+    found = interfaces()
+    if interface:
+        if interface not in found:
+            raise RayrigError(
+                f"no network interface {interface!r} with an IPv4 address is up",
+                "There are: " + ", ".join(f"{name} ({address})" for name, address in found.items()),
+            )
+        return [found[interface]]
+    default = _default_interface()
+    names = sorted(found, key=lambda name: (name != default, name.startswith(_VIRTUAL_INTERFACES)))
+    return [found[name] for name in names if not found[name].startswith("127.")] or [LOOPBACK]
+
+
+def _default_interface() -> str | None:
+    with contextlib.suppress(OSError), open("/proc/net/route") as routes:
+        return next((words[0] for words in map(str.split, routes) if words[1] == "00000000"), None)
+    return None
+
+
+def listen(address: str, ports: Iterable[int]) -> socket.socket:
+    """A listening socket on the first of the ports that is free; 0 is any."""
+    tried = list(ports)
+    for port in tried:
+        with contextlib.suppress(OSError):
+            return socket.create_server((address, port), backlog=4096)
+    which = f"port {tried[0]} is not" if len(tried) == 1 else f"no port from {min(tried)} to {max(tried)} is"
+    raise RayrigError(f"{which} free", "Choose other ports, or end what holds them.")
+
+
+def free_ports(wanted: int, within: tuple[int, int] | None = None) -> Sequence[int]:
+    low, high = within or _QUIET_PORTS
+    candidates = random.SystemRandom().sample(range(low, high + 1), min(high - low + 1, 200))
+    with contextlib.ExitStack() as held:
+        return [held.enter_context(listen("", candidates)).getsockname()[1] for _ in range(wanted)]

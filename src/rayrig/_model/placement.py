@@ -1,0 +1,28 @@
+"""Where a process finds itself, and what it was given there."""
+
+from msgspec import Struct
+
+
+class Grant(Struct, frozen=True, kw_only=True):
+    """What a scheduler gave the job on one host. None leaves it to the host's own limits."""
+
+    cpus: int | None = None
+    memory: int | None = None
+    no_gpus: bool = False
+    unbind: bool = False  # the launcher bound this rank to a core, but the whole host is ours
+
+
+class Placement(Struct, frozen=True, kw_only=True):
+    """A process's place among those that form one cluster."""
+
+    provider: str = "local"
+    key: str = ""  # the same in all of them, and in no other job, step or restart
+    rank: int | None = None  # None: we alone were started, and must start the others
+    size: int = 1
+    hosts: tuple[str, ...] = ()  # by rank, where known
+    host_cpus: dict[str, int] = {}  # for schedulers that tell only the first host
+    head_hint: str | None = None  # rank 0's address, where no file system is shared
+    grant: Grant = Grant()
+    job_id: str | None = None
+    ends_at: float | None = None
+    notices: tuple[str, ...] = ()

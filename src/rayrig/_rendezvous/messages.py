@@ -1,0 +1,93 @@
+"""All that can be said over a channel once both ends have shown that they know the secret."""
+
+from msgspec import Struct
+
+from rayrig._model.failure import Failure
+from rayrig._model.record import ClusterRecord
+from rayrig._model.status import ClusterStatus, NodeStatus
+
+
+class Join(Struct, tag=True, frozen=True, kw_only=True):
+    """A would-be node introduces itself."""
+
+    host: str
+    rank: int | None = None
+    versions: dict[str, str] = {}
+    gpus: tuple[str, ...] = ()  # keys, in slot order
+    reachable: tuple[str, ...] = ()
+    pretend: bool = False
+    cores: tuple[int, ...] = ()
+    added: bool = False
+
+
+class Share(Struct, frozen=True, kw_only=True):
+    """The part of its host that a member runs a Ray node on."""
+
+    gpus: tuple[str, ...] = ()
+    cores: tuple[int, ...] = ()
+    of: int = 1  # Ray nodes on that host
+
+
+class Start(Struct, tag=True, kw_only=True):
+    share: Share | None  # None: another rank speaks for this host, so stand by
+    ray_address: str
+    address: str
+    sealed_token: bytes
+
+
+class Up(Struct, tag=True):
+    node_id: str
+    status: NodeStatus
+    remarks: tuple[str, ...] = ()
+
+
+class Report(Struct, tag=True):
+    status: NodeStatus
+
+
+class Trouble(Struct, tag=True):
+    failure: Failure
+    ends_cluster: bool = True
+
+
+class SendLogs(Struct, tag=True):
+    pass
+
+
+class LogFile(Struct, tag=True):
+    name: str
+    data: bytes
+
+
+class LogsSent(Struct, tag=True):
+    where: str = ""
+
+
+class Stop(Struct, tag=True):
+    """From the head: end now. To the head: end the cluster."""
+
+    failed: bool = False
+
+
+class AskStatus(Struct, tag=True):
+    pass
+
+
+class Status(Struct, tag=True):
+    status: ClusterStatus
+
+
+class Watch(Struct, tag=True):
+    """Stay connected, to hear of trouble. The cluster does not outlive an owner."""
+
+    owner: bool = False
+
+
+class Access(Struct, tag=True):
+    record: ClusterRecord
+    environ: dict[str, str | None]  # what a driver needs on the head's host
+
+
+Message = (
+    Join | Start | Up | Report | Trouble | SendLogs | LogFile | LogsSent | Stop | AskStatus | Status | Watch | Access
+)

@@ -1,0 +1,93 @@
+"""Every setting, with its type, default and help."""
+
+from dataclasses import dataclass
+
+from rayrig._settings import kinds
+from rayrig._settings.azureml import AzureMLSettings
+from rayrig._settings.option import option
+
+NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+_NAME = kinds.text("NAME", NAME_PATTERN, "up to 64 letters, digits, dots, dashes and underscores")
+_DURATION = kinds.duration(bare_seconds=False)
+_SECONDS = kinds.duration(bare_seconds=True)
+_HOSTS = kinds.comma_list("A,B", r"\w[][\w.@:%,-]*", "host names, such as node1,node2 or node[1-4]")
+_MODULES = kinds.comma_list("MODULE,...", r"[A-Za-z_][\w.]*", "names of Python modules")
+
+WHERE, SIZE, GPUS, TIME, NETWORK, NODES, SLURM = (
+    "Where",
+    "Size",
+    "GPUs",
+    "Time",
+    "Network",
+    "On each node",
+    "Slurm",
+)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)  # no repr: `env` may hold secrets
+class Settings(AzureMLSettings):
+    on: str = option(
+        kinds.text("TARGET"),
+        WHERE,
+        "Get nodes first: slurm, ssh, azureml, or a target from the settings file. "
+        "The default, here, is the allocation we are in, else this machine.",
+        "here",
+    )
+    hosts: tuple[str, ...] = option(_HOSTS, WHERE, "Hosts for --on ssh; the first is the head.", ())
+    name: str | None = option(_NAME, WHERE, "The cluster's name.")
+
+    nodes: int | None = option(kinds.whole_number(1, 10_000), SIZE, "Nodes. On one machine they divide it.")
+    min_nodes: int | None = option(
+        kinds.whole_number(1, 10_000), SIZE, "Carry on while this many nodes are left. Default: all."
+    )
+    cpus: int | None = option(kinds.whole_number(0), SIZE, "CPUs per node.")
+    gpus: int | None = option(kinds.whole_number(0, 1024), SIZE, "GPUs per node.")
+    memory: int | None = option(kinds.SIZE, SIZE, "Memory per node, such as 64G.")
+    object_store: int | None = option(kinds.SIZE, SIZE, "The part of that memory for Ray's object store.")
+    resources: dict[str, int] = option(kinds.RESOURCES, SIZE, "A custom Ray resource on each node.", {})
+
+    gpu_env: str = option(
+        kinds.choice("cuda", "hip", "rocr"),
+        GPUS,
+        "Which *_VISIBLE_DEVICES variable names a worker's AMD GPUs. Default: cuda.",
+        "cuda",
+    )
+    integrated_gpus: bool = option(kinds.SWITCH, GPUS, "Use integrated GPUs beside discrete ones.", False)
+    bind_cores: bool = option(kinds.SWITCH, GPUS, "Bind each GPU worker to the cores near its GPU.", False)
+    rehearse: str | None = option(
+        kinds.text("TYPE:N"), GPUS, "Give each node pretend GPUs, such as mi250x:8, to check placement."
+    )
+
+    time: float | None = option(_DURATION, TIME, "Time limit, such as 2h. A cluster that stays gets 8h.")
+    idle: float | None = option(_DURATION, TIME, "End a cluster that stays once it has been idle this long.")
+    warn_signal: str | None = option(kinds.SIGNAL, TIME, "Send the command this signal before the limit.")
+    warn_before: float = option(_SECONDS, TIME, "How long before the limit. Default: 120.", 120.0)
+    start_timeout: float = option(_SECONDS, TIME, "How long nodes may take to start. Default: 300.", 300.0)
+    wait_for_resources: bool = option(
+        kinds.SWITCH, TIME, "Let a request that no node can meet wait for new nodes.", False
+    )
+
+    interface: str | None = option(
+        kinds.text("NAME", r"[\w.:@-]+", "the name of a network interface"),
+        NETWORK,
+        "The network interface for Ray, NCCL, RCCL and Gloo.",
+    )
+    ports: tuple[int, int] | None = option(kinds.PORT_RANGE, NETWORK, "Listen only on these ports.")
+    dashboard_port: int | None = option(kinds.PORT, NETWORK, "The dashboard's port. Default: a free one.")
+    client: bool = option(kinds.SWITCH, NETWORK, "Serve Ray Client, and attach through it.", False)
+
+    env: dict[str, str] = option(kinds.VARIABLES, NODES, "Set or pass on an environment variable.", {})
+    setup: tuple[str, ...] = option(
+        kinds.repeated("LINE"), NODES, "A shell line to run first, with --on slurm or ssh.", ()
+    )
+    wrap: str | None = option(kinds.text("COMMAND"), NODES, "Run each node through this command.")
+    python: str | None = option(kinds.text("PATH"), NODES, "The Python to use on other hosts or in --wrap.")
+    preload: tuple[str, ...] = option(_MODULES, NODES, "Import these once per node and fork workers.", ())
+    fork: bool = option(kinds.SWITCH, NODES, "Fork Ray's daemons from one import. Default: on.", True)
+    temp_dir: str | None = option(kinds.PATH, NODES, "Where Ray's sockets, logs and spilled objects go.")
+    logs: str | None = option(kinds.PATH, NODES, "Gather all nodes' logs here, also after a good run.")
+
+    account: str | None = option(kinds.text("NAME"), SLURM, "The account to charge.")
+    partition: str | None = option(kinds.text("NAME"), SLURM, "The partition to submit to.")
+    sbatch: tuple[str, ...] = option(kinds.repeated("OPTION"), SLURM, "A further sbatch option.", ())
+    requeue: bool = option(kinds.SWITCH, SLURM, "Requeue the job after --warn-signal was sent.", False)

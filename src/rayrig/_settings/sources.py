@@ -1,0 +1,120 @@
+"""Merging settings: what was given wins over RAYRIG_*, over a named target, over the files."""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rayrig._errors import USAGE_STATUS, RayrigError, did_you_mean
+from rayrig._say import warn
+from rayrig._settings.fields import Settings
+from rayrig._settings.file import SettingsFile, find_files
+from rayrig._settings.option import Option, options_of
+
+LAUNCHERS = ("here", "slurm", "ssh", "azureml")
+_OPTIONS = options_of(Settings)
+_OTHER_VARIABLES = {"RAYRIG_HOME", "RAYRIG_SETTINGS", "RAYRIG_SECRET", "RAYRIG_SYSROOT"}
+
+
+def resolve(
+    given: Mapping[str, Any],
+    *,
+    as_flags: bool = False,
+    environ: Mapping[str, str] = os.environ,
+    folder: Path | None = None,
+) -> Settings:
+    """Settings from flags or Python arguments, where None means "not given", and all that lies below."""
+    files = find_files(environ, folder or _working_folder())
+    defaults = [_from_file(file.values, file.path) for file in files]
+    present = {name: value for name, value in given.items() if value is not None or name not in _OPTIONS}
+    overrides = [_from_variables(environ), _parsed(present, lambda o: o.flag if as_flags else o.name, "")]
+    asked = _merged(*defaults, *overrides).get("on", "here").lower()
+    target = _target(asked, files)
+    values = _merged(*defaults, target, *overrides) | {"on": target["on"]}
+    if values.get("hosts") and not any("on" in layer for layer in (*defaults, *overrides)):
+        values["on"] = "ssh"
+    return _checked(Settings(**values))
+
+
+def _working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError:
+        raise RayrigError("the current folder no longer exists", "Change to another one.") from None
+
+
+def _merged(*layers: dict[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for layer in layers:
+        for name, value in layer.items():
+            values[name] = {**values.get(name, {}), **value} if isinstance(value, dict) else value
+    return values
+
+
+def _parsed(values: Mapping[str, Any], label: Callable[[Option], str], where: str) -> dict[str, Any]:
+    parsed = {}
+    for name, value in values.items():
+        if name not in _OPTIONS:
+            raise _refusal(f"unknown setting {name!r}{where}", did_you_mean(name, _OPTIONS))
+        try:
+            parsed[name] = _OPTIONS[name].kind.parse(value)
+        except ValueError as error:
+            shown = "" if name == "env" else f" {repr(value)[:80]}"
+            raise _refusal(f"bad {label(_OPTIONS[name])}{shown}{where}: {error}") from None
+    return parsed
+
+
+def _from_file(values: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    return _parsed(values, lambda option: option.name, f" in {path}")
+
+
+def _from_variables(environ: Mapping[str, str]) -> dict[str, Any]:
+    known = {option.variable: option for option in _OPTIONS.values()}
+    values: dict[str, Any] = {}
+    for variable, value in environ.items():
+        if not variable.startswith("RAYRIG_") or variable in _OTHER_VARIABLES or not value.strip():
+            continue
+        if variable not in known:
+            warn(f"{variable} is not a setting. {did_you_mean(variable, known)}".strip())
+        elif known[variable].kind.shape == "repeated":
+            values[known[variable].name] = _words(value, variable)
+        else:
+            values[known[variable].name] = value
+    return _parsed(values, lambda option: option.variable, "")
+
+
+def _target(name: str, files: list[SettingsFile]) -> dict[str, Any]:
+    """The settings of a named target. One named after a launcher holds that launcher's defaults."""
+    values = _merged(*(_from_file(file.targets[name], file.path) for file in files if name in file.targets))
+    if name in LAUNCHERS:
+        return values | {"on": name}
+    known = [*LAUNCHERS, *(target for file in files for target in file.targets)]
+    if name not in known:
+        raise _refusal(f"unknown target {name!r}", f"There are: {', '.join(known)}. {did_you_mean(name, known)}")
+    launcher = values.get("on", "ssh" if values.get("hosts") else "here").lower()
+    if launcher not in LAUNCHERS:
+        raise _refusal(f"target {name!r} has on = {launcher!r}", f"Use one of: {', '.join(LAUNCHERS)}.")
+    return values | {"on": launcher}
+
+
+def _checked(settings: Settings) -> Settings:
+    if settings.min_nodes and settings.nodes and settings.min_nodes > settings.nodes:
+        raise _refusal(f"--min-nodes {settings.min_nodes} is more than --nodes {settings.nodes}")
+    if settings.object_store and settings.memory and settings.object_store >= settings.memory:
+        raise _refusal("--object-store is a part of --memory, so it must be smaller")
+    if settings.requeue and not settings.warn_signal:
+        raise _refusal("--requeue needs --warn-signal", "The signal tells the command to save its state.")
+    _words(settings.wrap or "", "--wrap")
+    return settings
+
+
+def _words(text: str, label: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise _refusal(f"bad {label}: {str(error).lower()}") from None
+
+
+def _refusal(message: str, remedy: str = "") -> RayrigError:
+    return RayrigError(message, remedy.strip(), status=USAGE_STATUS)
