@@ -12,6 +12,10 @@ def is_connected() -> bool:
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
+def address() -> str:
+    return str(sys.modules["ray"].get_runtime_context().gcs_address)
+
+
 def connect(address: str, **options: Any) -> Any:
     """The cluster's variables must be in os.environ."""
     hooks.install()

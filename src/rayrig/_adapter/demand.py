@@ -38,7 +38,9 @@ def read_demand(gcs_client: Any) -> Demand:
         for group in state.pending_gang_resource_requests
         if group.requests
     )
-    pending += [Pending(request=p.request, count=n, reason=p.reason, impossible=p.impossible) for p, n in groups.items()]
+    pending += [
+        Pending(request=p.request, count=n, reason=p.reason, impossible=p.impossible) for p, n in groups.items()
+    ]
     return Demand(
         pending=tuple(pending[:100]),
         busy=bool(pending) or any(_in_use(node, name) for node in alive for name in ("CPU", "GPU")),
@@ -55,10 +57,7 @@ def judge(bundles: Sequence[Request], strategy: str, nodes: Sequence[Capacity], 
         described = f"a placement group of {count(len(bundles), 'bundle')}, {_describe(whole)} in all"
     reason = _why_impossible([whole] if "STRICT_PACK" in strategy else bundles, strategy, nodes)
     return Pending(
-        request=described,
-        count=waiting,
-        reason=reason or "what it needs is in use",
-        impossible=bool(reason),
+        request=described, count=waiting, reason=reason or "what it needs is in use", impossible=bool(reason)
     )
 
 
@@ -93,7 +92,7 @@ def _request(message: Any) -> Request:
         if amount and "_group_" not in name and not name.startswith("node:__internal_implicit")
     }
     # Several selectors are alternatives, and then we cannot be sure that none fits.
-    selectors = getattr(message, "label_selectors", ())
+    selectors = list(getattr(message, "label_selectors", []))
     constraints = selectors[0].label_constraints if len(selectors) == 1 else ()
     return Request(resources, [(c.label_key, c.operator != _LABEL_NOT_IN, list(c.label_values)) for c in constraints])
 

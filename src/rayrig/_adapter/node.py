@@ -22,7 +22,7 @@ from typing import IO, TYPE_CHECKING
 import msgspec
 
 from rayrig._adapter import demand, forkserver, hooks
-from rayrig._host import files, processes
+from rayrig._host import files, limits, processes
 from rayrig._host.environ import apply
 from rayrig._model.node import NodeDown, NodeEvent, NodeSpec, StartDashboard
 
@@ -136,6 +136,7 @@ def main() -> None:
         if line := orders.readline():
             spec = msgspec.json.decode(line, type=NodeSpec)
             apply(os.environ, spec.environ)
+            limits.widen_cores(frozenset(spec.cores))
             mask_for_raylet()
             daemons = Daemons(spec, fork_server)
             _in_background(_Supervisor(agent, spec, daemons).run)

@@ -47,7 +47,9 @@ def _import_all(modules: list[str]) -> dict[str, str]:
         except Exception as error:
             return {"refused": f"--preload cannot import {module}: {error!r}"}
         if _holds_a_gpu_open():
-            return {"refused": f"--preload refuses {module}: importing it starts a GPU runtime, which forks would share"}
+            return {
+                "refused": f"--preload refuses {module}: importing it starts a GPU runtime, which forks would share"
+            }
         if _has_other_threads():
             return {"plain": f"importing {module} starts threads, so workers start the plain way, without --preload"}
     return {}

@@ -27,9 +27,10 @@ def detect(environ: Mapping[str, str]) -> Placement:
     return placement
 
 
-def local_grant(environ: Mapping[str, str]) -> Grant:
-    """The grant of an agent that another one started on this host."""
-    return slurm.grant(environ) if slurm.in_job(environ) else Grant()
+def own_host(environ: Mapping[str, str]) -> tuple[str, Grant] | None:
+    """What a scheduler calls this host and grants there, if it started the process."""
+    name = slurm.this_node(environ)
+    return (name, slurm.grant(environ)) if name else None
 
 
 def without_ranks(environ: Mapping[str, str]) -> dict[str, str | None]:

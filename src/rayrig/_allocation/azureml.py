@@ -20,6 +20,11 @@ def detect(environ: Mapping[str, str]) -> Placement | None:
     return replace(placement, provider="azureml", key=f"azureml/{run_id}", job_id=run_id)
 
 
+def running_ray(environ: Mapping[str, str]) -> str | None:
+    """The address of a cluster that the service has started for this job."""
+    return environ.get("RAY_ADDRESS") if environ.get("AZUREML_RUN_ID") else None
+
+
 def _mpi(environ: Mapping[str, str]) -> Placement | None:
     placement = ranks.open_mpi(environ)
     if placement is None or placement.size == 1:

@@ -17,11 +17,7 @@ def detect(environ: Mapping[str, str]) -> Placement | None:
     if not in_job(environ):
         return None
     job = Placement(
-        provider="slurm",
-        key=job_key(environ),
-        grant=grant(environ),
-        job_id=job_id(environ),
-        ends_at=end_time(environ),
+        provider="slurm", key=job_key(environ), grant=grant(environ), job_id=job_id(environ), ends_at=end_time(environ)
     )
     if _is_task(environ):
         rank, size = rank_and_size(environ, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS")
@@ -30,8 +26,16 @@ def detect(environ: Mapping[str, str]) -> Placement | None:
         by_task = [host for host, count in zip(hosts, tasks, strict=False) for _ in range(count)]
         key = f"{job.key}/{environ['SLURM_STEP_ID']}"
         return replace(job, key=key, rank=rank, size=size, hosts=tuple(by_task if len(by_task) == size else hosts))
-    hosts = expand_hosts(environ.get("SLURM_NODELIST") or required(environ, "SLURM_JOB_NODELIST", "SLURM_JOB_ID"))
+    hosts = [host for group in host_groups(environ) for host in group]
     return replace(job, size=len(hosts), hosts=tuple(hosts))
+
+
+def host_groups(environ: Mapping[str, str]) -> list[list[str]]:
+    """The job's hosts: one list, or one for each component of a heterogeneous job."""
+    if groups := optional_number(environ, "SLURM_HET_SIZE"):
+        names = (f"SLURM_JOB_NODELIST_HET_GROUP_{group}" for group in range(groups))
+        return [expand_hosts(required(environ, name, "SLURM_HET_SIZE")) for name in names]
+    return [expand_hosts(environ.get("SLURM_NODELIST") or required(environ, "SLURM_JOB_NODELIST", "SLURM_JOB_ID"))]
 
 
 def in_job(environ: Mapping[str, str]) -> bool:

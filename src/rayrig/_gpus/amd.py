@@ -90,7 +90,7 @@ def _read_nodes(topology: Path) -> tuple[list[_Node], list[Hidden]]:
 def _describe(nodes: list[_Node], cpu_nodes: list[int]) -> list[Gpu]:
     hives = list(dict.fromkeys(filter(None, (node.properties.get("hive_id") for node in nodes))))
     nodes_per_card = Counter(_address(node.properties)[:-1] for node in nodes)
-    gpus = []
+    gpus: list[Gpu] = []
     for folder, properties in nodes:
         address, gfx = _address(properties), gfx_name(properties.get("gfx_target_version", 0))
         product = amd_product(properties.get("device_id", 0), gfx)

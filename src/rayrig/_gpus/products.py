@@ -43,7 +43,8 @@ AMD_PRODUCTS = {device_id: product for ids, product in _PRODUCTS.items() for dev
 
 # The graphics of Ryzen and Steam Deck processors. MI300A is an APU too, but the reason its machine exists.
 INTEGRATED_GFX = frozenset(
-    f"gfx{target}" for target in "902 909 90c 1013 1033 1035 1036 1037 1103 1150 1151 1152 1153".split()
+    f"gfx{target}"
+    for target in ["902", "909", "90c", "1013", "1033", "1035", "1036", "1037", "1103", "1150", "1151", "1152", "1153"]
 )
 
 

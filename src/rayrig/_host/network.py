@@ -19,6 +19,17 @@ def host_name() -> str:
     return socket.gethostname()
 
 
+def machine_id() -> str:
+    """Containers on different machines may have one name, and those on one machine share a kernel."""
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+        return f"{host_name()}/{boot.read().strip()}"
+    return host_name()
+
+
+def is_loopback(address: str) -> bool:
+    return address.startswith("127.")
+
+
 def same_host(first: str, second: str) -> bool:
     """Schedulers and `hostname` disagree about the domain."""
     first, second = first.lower(), second.lower()
@@ -47,7 +58,7 @@ def own_addresses(interface: str | None = None) -> list[str]:
         return [found[interface]]
     default = _default_interface()
     names = sorted(found, key=lambda name: (name != default, name.startswith(_VIRTUAL_INTERFACES)))
-    return [found[name] for name in names if not found[name].startswith("127.")] or [LOOPBACK]
+    return [found[name] for name in names if not is_loopback(found[name])] or [LOOPBACK]
 
 
 def _default_interface() -> str | None:

@@ -6,11 +6,12 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+_PATIENCE = 10
 
 
 def adopt_orphans() -> None:
@@ -32,10 +33,14 @@ def send_signal(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def kill_descendants(pid: int | None = None, patience: float = 10) -> None:
+def kill_descendants(pid: int | None = None, spare: Collection[int] = ()) -> None:
     """Repeats until none is left, since a process can fork while its tree is being listed."""
-    deadline = time.monotonic() + patience
-    while (left := descendants(pid)) and time.monotonic() < deadline:
+    deadline = time.monotonic() + _PATIENCE
+    while time.monotonic() < deadline:
+        spared = {*spare, *(process.pid for root in spare for process in descendants(root))}
+        left = [process for process in descendants(pid) if process.pid not in spared]
+        if not left:
+            return
         send_signal(left, signal.SIGKILL)
         time.sleep(0.01)
 

@@ -27,9 +27,10 @@ def folder_of(name: str) -> Path:
     return state_folder() / "clusters" / name
 
 
-def output_of(name: str) -> Path:
-    """Where the output of a detached or submitted cluster goes."""
-    return private_folder(folder_of(name)) / "output.log"
+def outputs_of(name: str, *, create: bool = True) -> tuple[Path, Path]:
+    """Where the stdout and stderr of a detached or submitted cluster go."""
+    folder = private_folder(folder_of(name)) if create else folder_of(name)
+    return folder / "stdout.log", folder / "stderr.log"
 
 
 def save(record: ClusterRecord) -> None:
@@ -78,6 +79,10 @@ def set_aside(record: ClusterRecord) -> None:
     folder = folder_of(record.name)
     stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(record.created_at))
     folder.rename(folder.with_name(f"{record.name}.{stamp}-{int(record.created_at * 1000) % 1000:03}"))
+
+
+def remove(name: str) -> None:
+    shutil.rmtree(folder_of(name), ignore_errors=True)
 
 
 def discard_if_bare(name: str) -> None:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from rayrig._errors import RayrigError
+from rayrig._errors import USAGE_STATUS, RayrigError
 
 CLUSTER_FAILED = 125
 TIME_LIMIT_REACHED = 124
@@ -30,4 +30,5 @@ class ClusterError(RayrigError):
 def failure_of(error: RayrigError, phase: str, host: str) -> Failure:
     if isinstance(error, ClusterError):
         return error.failure
-    return Failure(phase=phase, host=host, cause=error.message, remedy=error.remedy)
+    status = USAGE_STATUS if error.status == USAGE_STATUS else CLUSTER_FAILED
+    return Failure(phase=phase, host=host, cause=error.message, remedy=error.remedy, status=status)

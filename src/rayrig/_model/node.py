@@ -17,6 +17,7 @@ class NodeSpec(Struct, frozen=True, kw_only=True):
     address: str
     head: str | None  # the GCS to join; None starts one
     size: NodeSize
+    cores: tuple[int, ...]
     temp_dir: str
     environ: dict[str, str | None]
     resources: dict[str, int] = {}

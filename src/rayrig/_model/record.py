@@ -26,8 +26,9 @@ class Route(Struct, frozen=True, kw_only=True):
 
     launcher: str = "here"
     job_id: str | None = None
+    scheduler: str | None = None  # the launcher that can say whether that job still exists
     host: str | None = None  # the head, as ssh knows it
-    start_agent: tuple[str, ...] = ()  # the command that starts an agent on one of its hosts
+    start_agent: tuple[str, ...] = ()  # the command that starts an agent on the head
     details: dict[str, str] = {}  # a launcher's own
 
 

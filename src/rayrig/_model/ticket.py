@@ -4,9 +4,10 @@ from typing import Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rayrig._model.failure import Failure
-from rayrig._model.placement import Placement
+from rayrig._model.placement import Grant, Placement
 from rayrig._model.record import ClusterRecord, Contact, Route
 from rayrig._settings import Settings
 
@@ -18,8 +19,8 @@ class Helper(Struct, frozen=True, kw_only=True):
 
     argv: tuple[str, ...]
     hosts: tuple[str, ...]
-    environ: Changes = {}
-    carry_environ: bool = False  # the command does not take the environment along by itself
+    environ: Changes = {}  # for the command
+    carried: Changes = {}  # for its agents, where the command does not take the environment along
 
 
 class WorkingFolder(Struct, frozen=True, kw_only=True):
@@ -33,6 +34,7 @@ class Ticket(Struct, frozen=True, kw_only=True):
     role: Literal["head", "worker", "guest"]
     name: str
     settings: Settings
+    label: str | None = None  # what the launcher calls this host
     placement: Placement = Placement()
     route: Route = Route()
     command: tuple[str, ...] = ()  # without one, a head stays until it is told to stop
@@ -43,11 +45,29 @@ class Ticket(Struct, frozen=True, kw_only=True):
     loopback: bool = False  # all nodes are on this machine, and Ray listens nowhere else
     divide_host: bool = False  # agents that share a host are nodes of their own
     added: bool = False  # a worker that joins a running cluster, and may leave it again
+    driver_only: bool = False  # an added node that runs no tasks, so that a program there can connect
     owned: bool = False  # end when the program that asked for the cluster is gone
     detach: bool = False  # outlive whoever started us
     parent_pid: int | None = None
     ask_end_time: tuple[str, ...] = ()  # a command that prints when the allocation ends
     requeue: tuple[str, ...] = ()  # a command that puts the job back in its queue
+
+    def for_workers(self, helper: Helper, contact: Contact) -> "Ticket":
+        label = helper.hosts[0] if len(helper.hosts) == 1 else None
+        placement = self.placement
+        if label in placement.host_cpus:
+            placement = replace(placement, grant=Grant(cpus=placement.host_cpus[label]))
+        return replace(
+            self,
+            role="worker",
+            label=label,
+            placement=replace(placement, rank=None, hosts=(), host_cpus={}, notices=()),
+            command=(),
+            contact=contact,
+            helpers=(),
+            environ={**helper.carried, **self.environ},
+            parent_pid=None,
+        )
 
 
 class Listening(Struct, tag=True):
@@ -82,8 +102,15 @@ class Signal(Struct, tag=True):
     name: str
 
 
+class Lost(Struct, tag=True):
+    """The command that was to start agents on these hosts has ended."""
+
+    hosts: tuple[str, ...]
+    failure: Failure
+
+
 Event = Listening | FolderWanted | Said | Ready | Failed  # an agent's stdout
-Order = Input | Signal  # its stdin, after the ticket
+Order = Input | Signal | Lost  # its stdin, after the ticket
 
 # Login scripts and containers print things too; this tells our lines from theirs.
 EVENT_MARK = b"\x1erayrig "

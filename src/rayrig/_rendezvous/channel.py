@@ -25,14 +25,13 @@ _decode = msgspec.json.Decoder(Message).decode
 class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pad: bytes) -> None:
         self._reader, self._writer, self._pad = reader, writer, pad
+        self.own_address = str((writer.get_extra_info("sockname") or [""])[0])
+        self.peer_address = str((writer.get_extra_info("peername") or [""])[0])
 
     @property
-    def own_address(self) -> str:
-        return str(self._writer.get_extra_info("sockname")[0])
-
-    @property
-    def peer_address(self) -> str:
-        return str(self._writer.get_extra_info("peername")[0])
+    def streams(self) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+        """For a channel that has become a tunnel."""
+        return self._reader, self._writer
 
     def send(self, message: Message) -> None:
         if not self._writer.is_closing():

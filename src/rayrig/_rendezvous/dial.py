@@ -16,12 +16,12 @@ class UnreachableError(Exception):
         self.refused = all(isinstance(e, ConnectionRefusedError | PermissionError) for e in errors.values())
 
 
-async def dial(contact: Contact, seconds: float, source: str | None = None) -> Channel:
+async def dial(contact: Contact, seconds: float) -> Channel:
     """One try at every address and port."""
 
     async def attempt(address: str, port: int) -> Channel:
         await asyncio.sleep(_HEAD_START * contact.addresses.index(address))
-        streams = await asyncio.open_connection(address, port, local_addr=(source, 0) if source else None)
+        streams = await asyncio.open_connection(address, port)
         return await introduce(*streams, contact.key, contact.secret)
 
     attempts = {

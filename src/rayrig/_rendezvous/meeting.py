@@ -76,14 +76,14 @@ def withdraw(ticket: Ticket) -> None:
         _file_of(ticket).unlink()
 
 
-async def find_head(ticket: Ticket, source: str | None) -> Channel:
+async def find_head(ticket: Ticket) -> Channel:
     """Keep trying until the start time-out: rank 0 may come up after us."""
     deadline = time.monotonic() + ticket.settings.start_timeout
     pause, trouble = 0.02, ""
     while (left := deadline - time.monotonic()) > 0:
         if contact := _contact_of(ticket):
             try:
-                return await dial(contact, min(left, 20), source)
+                return await dial(contact, min(left, 20))
             except UnreachableError as error:
                 trouble = str(error)
         await asyncio.sleep(pause * random.uniform(0.5, 1))

@@ -11,6 +11,7 @@ class Join(Struct, tag=True, frozen=True, kw_only=True):
     """A would-be node introduces itself."""
 
     host: str
+    machine: str  # the same for agents that share a host, whatever they call it
     rank: int | None = None
     versions: dict[str, str] = {}
     gpus: tuple[str, ...] = ()  # keys, in slot order
@@ -18,6 +19,7 @@ class Join(Struct, tag=True, frozen=True, kw_only=True):
     pretend: bool = False
     cores: tuple[int, ...] = ()
     added: bool = False
+    driver_only: bool = False
 
 
 class Share(Struct, frozen=True, kw_only=True):
@@ -30,8 +32,8 @@ class Share(Struct, frozen=True, kw_only=True):
 
 class Start(Struct, tag=True, kw_only=True):
     share: Share | None  # None: another rank speaks for this host, so stand by
+    cluster: str
     ray_address: str
-    address: str
     sealed_token: bytes
 
 
@@ -39,6 +41,7 @@ class Up(Struct, tag=True):
     node_id: str
     status: NodeStatus
     remarks: tuple[str, ...] = ()
+    translated_rocr: bool = False
 
 
 class Report(Struct, tag=True):
@@ -47,11 +50,13 @@ class Report(Struct, tag=True):
 
 class Trouble(Struct, tag=True):
     failure: Failure
-    ends_cluster: bool = True
+    fatal: bool = True
 
 
 class SendLogs(Struct, tag=True):
-    pass
+    """From the head: send yours. To the head: gather those of all nodes."""
+
+    most_bytes: int = 0
 
 
 class LogFile(Struct, tag=True):
@@ -60,13 +65,13 @@ class LogFile(Struct, tag=True):
 
 
 class LogsSent(Struct, tag=True):
-    where: str = ""
+    where: str | None = None
 
 
 class Stop(Struct, tag=True):
-    """From the head: end now. To the head: end the cluster."""
+    """From the head: end now, with this status. To the head: end the cluster."""
 
-    failed: bool = False
+    status: int = 0
 
 
 class AskStatus(Struct, tag=True):
@@ -81,13 +86,33 @@ class Watch(Struct, tag=True):
     """Stay connected, to hear of trouble. The cluster does not outlive an owner."""
 
     owner: bool = False
+    working: bool = False  # the cluster is not idle while this one stays
+    bystander: bool = False  # it runs nothing on the cluster
 
 
 class Access(Struct, tag=True):
     record: ClusterRecord
     environ: dict[str, str | None]  # what a driver needs on the head's host
+    machine: str
+
+
+class OpenDashboard(Struct, tag=True):
+    """All that follows is for the dashboard's port."""
 
 
 Message = (
-    Join | Start | Up | Report | Trouble | SendLogs | LogFile | LogsSent | Stop | AskStatus | Status | Watch | Access
+    Join
+    | Start
+    | Up
+    | Report
+    | Trouble
+    | SendLogs
+    | LogFile
+    | LogsSent
+    | Stop
+    | AskStatus
+    | Status
+    | Watch
+    | Access
+    | OpenDashboard
 )

@@ -13,15 +13,7 @@ _SECONDS = kinds.duration(bare_seconds=True)
 _HOSTS = kinds.comma_list("A,B", r"\w[][\w.@:%,-]*", "host names, such as node1,node2 or node[1-4]")
 _MODULES = kinds.comma_list("MODULE,...", r"[A-Za-z_][\w.]*", "names of Python modules")
 
-WHERE, SIZE, GPUS, TIME, NETWORK, NODES, SLURM = (
-    "Where",
-    "Size",
-    "GPUs",
-    "Time",
-    "Network",
-    "On each node",
-    "Slurm",
-)
+WHERE, SIZE, GPUS, TIME, NETWORK, NODES, SLURM = ("Where", "Size", "GPUs", "Time", "Network", "On each node", "Slurm")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # no repr: `env` may hold secrets

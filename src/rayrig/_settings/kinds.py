@@ -11,10 +11,7 @@ from typing import Any
 from rayrig._settings.option import Kind
 from rayrig._units import MIB, parse_duration, parse_size
 
-_TRUTH = {
-    **dict.fromkeys(("1", "true", "yes", "on"), True),
-    **dict.fromkeys(("0", "false", "no", "off"), False),
-}
+_TRUTH = {**dict.fromkeys(("1", "true", "yes", "on"), True), **dict.fromkeys(("0", "false", "no", "off"), False)}
 _LONGEST_DURATION = 366 * 86400
 
 

@@ -21,14 +21,18 @@ def resolve(
     given: Mapping[str, Any],
     *,
     as_flags: bool = False,
+    given_only: bool = False,
     environ: Mapping[str, str] = os.environ,
     folder: Path | None = None,
 ) -> Settings:
     """Settings from flags or Python arguments, where None means "not given", and all that lies below."""
-    files = find_files(environ, folder or _working_folder())
+    files = [] if given_only else find_files(environ, folder or _working_folder())
     defaults = [_from_file(file.values, file.path) for file in files]
     present = {name: value for name, value in given.items() if value is not None or name not in _OPTIONS}
-    overrides = [_from_variables(environ), _parsed(present, lambda o: o.flag if as_flags else o.name, "")]
+    overrides = [
+        _from_variables({} if given_only else environ),
+        _parsed(present, lambda o: o.flag if as_flags else o.name, ""),
+    ]
     asked = _merged(*defaults, *overrides).get("on", "here").lower()
     target = _target(asked, files)
     values = _merged(*defaults, target, *overrides) | {"on": target["on"]}

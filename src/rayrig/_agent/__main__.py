@@ -1,0 +1,9 @@
+"""An agent that another program started: its ticket is the first line of its stdin."""
+
+import sys
+
+if __name__ == "__main__":
+    del sys.path[0]  # the user's folder may hold a `random.py`
+    from rayrig._agent.linked import main
+
+    sys.exit(main())

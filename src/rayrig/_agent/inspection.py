@@ -1,0 +1,73 @@
+"""What an agent learns about its host before it meets the others."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from rayrig._adapter import environment
+from rayrig._errors import RayrigError
+from rayrig._gpus import torch_build
+from rayrig._gpus.inventory import in_slot_order, take_inventory
+from rayrig._host import limits
+from rayrig._host.network import machine_id
+from rayrig._model.gpu import MASK_VARIABLES, ROCR, Gpu, Inventory, Vendor
+from rayrig._model.ticket import Ticket
+from rayrig._rendezvous.messages import Join, Share
+from rayrig._settings import Settings
+from rayrig._units import count
+
+
+class Inspection:
+    def __init__(self, ticket: Ticket, environ: Mapping[str, str]) -> None:
+        self._ticket, self._settings, self._environ = ticket, ticket.settings, environ
+        self._versions = environment.versions()
+        self._inventory = self._granted(take_inventory(self._settings, environ))
+
+    @property
+    def real_vendor(self) -> Vendor | None:
+        real = take_inventory(Settings(), self._environ) if self._settings.rehearse else self._inventory
+        return real.reachable[0].vendor if real.reachable else None
+
+    def introduce(self, host: str) -> Join:
+        return Join(
+            host=host,
+            machine=machine_id(),
+            rank=self._ticket.placement.rank,
+            versions=self._versions,
+            gpus=tuple(gpu.key for gpu in in_slot_order(self._inventory.gpus)),
+            reachable=tuple(gpu.key for gpu in self._inventory.reachable),
+            pretend=bool(self._settings.rehearse),
+            cores=tuple(sorted(limits.allowed_cores())),
+            added=self._ticket.added,
+            driver_only=self._ticket.driver_only,
+        )
+
+    def gpus_of(self, share: Share) -> tuple[Gpu, ...]:
+        by_key = {gpu.key: gpu for gpu in self._inventory.reachable}
+        gpus, wanted = in_slot_order(by_key[key] for key in share.gpus), self._settings.gpus
+        if wanted is not None and wanted > len(gpus):
+            raise RayrigError(
+                f"--gpus asks for {wanted}, and this node has {count(len(gpus), 'GPU')} to give",
+                "\n".join(
+                    [*self._inventory.warnings, "`rayrig gpus` says why any is hidden; --rehearse gives pretend ones."]
+                ),
+            )
+        return gpus[:wanted]
+
+    def remarks(self, gpus: tuple[Gpu, ...]) -> Iterator[str]:
+        yield from self._inventory.notices
+        yield from (f"warning: {text}" for text in self._inventory.warnings)
+        if gpus and not gpus[0].pretend and (text := torch_build.mismatch(torch_build.installed(), gpus[0].vendor)):
+            yield f"warning: {text}"
+
+    def translates_rocr(self, gpus: tuple[Gpu, ...]) -> bool:
+        is_amd = any(gpu.vendor == "amd" and not gpu.pretend for gpu in gpus)
+        return is_amd and ROCR in self._environ and self._settings.gpu_env != "rocr"
+
+    def _granted(self, inventory: Inventory) -> Inventory:
+        """Without device cgroups a job can open GPUs that it was not given."""
+        chosen = self._settings.gpus is not None or any(name in self._environ for name in MASK_VARIABLES.values())
+        if not (self._ticket.placement.grant.no_gpus and inventory.gpus) or chosen or self._settings.rehearse:
+            return inventory
+        notice = "the job was given no GPU, so none is used; ask the scheduler for some"
+        return replace(inventory, gpus=(), notices=(notice,))

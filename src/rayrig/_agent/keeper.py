@@ -1,0 +1,85 @@
+"""Two processes that watch each other, so that nothing is left whichever of them is killed.
+
+The keeper is the one that the user started. It forks the agent, passes signals on, and waits.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+
+from rayrig._agent.agent import Agent, Role
+from rayrig._agent.console import Console
+from rayrig._agent.signals import PASSED_ON
+from rayrig._host import files, limits, processes, records
+from rayrig._host.network import host_name
+from rayrig._model.failure import CLUSTER_FAILED, Failure
+from rayrig._model.ticket import Ticket
+
+
+def keep(ticket: Ticket, console: Console) -> int:
+    """Play the ticket's role to its end, and return the exit status."""
+    scratch = files.make_scratch(ticket.settings.temp_dir)
+    limits.raise_soft_limits()
+    processes.adopt_orphans()
+    not_ours = [child.pid for child in processes.descendants()]  # from before an `exec`, such as a `tee`
+    from_keeper, to_agent = os.pipe()
+    # Until each process has its handlers. Those that we inherited as ignored stay so, as under nohup.
+    heeded = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+    signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    sys.stdout.flush()
+    if (pid := os.fork()) == 0:
+        os.close(to_agent)
+        os._exit(_be_the_agent(ticket, console, scratch, from_keeper, heeded))
+    os.close(from_keeper)
+    for number in heeded:
+        signal.signal(number, lambda number, _: _pass_on(number, to_agent))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, heeded)
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if status >= 0:
+        return status
+    processes.kill_descendants(spare=not_ours)
+    files.remove_scratch(scratch)
+    cause = f"rayrig's agent {processes.describe_exit(status)}"
+    failure = Failure(phase="run", host=ticket.label or host_name(), cause=cause)
+    Console().failed(failure)
+    if ticket.role == "head" and (record := records.load(ticket.name)):
+        records.mark_ended(record, exit_status=failure.status, failure=failure)
+    return failure.status
+
+
+def _pass_on(number: int, to_agent: int) -> None:
+    with contextlib.suppress(OSError):
+        os.write(to_agent, bytes([number]))
+
+
+def _be_the_agent(ticket: Ticket, console: Console, scratch: Path, keeper: int, heeded: list[signal.Signals]) -> int:
+    async def play() -> int:
+        agent = Agent(ticket, console, scratch)
+        agent.signals.listen(keeper, heeded)
+        return await agent.play(_role_of(agent))
+
+    try:
+        processes.adopt_orphans()
+        # Not asyncio.run(): the process is about to end, and tidying its tasks would only take time.
+        return asyncio.new_event_loop().run_until_complete(play())
+    except BaseException:
+        traceback.print_exc()
+        return CLUSTER_FAILED
+    finally:
+        processes.kill_descendants()
+        processes.reap()
+        files.remove_scratch(scratch)
+
+
+def _role_of(agent: Agent) -> Role:
+    from rayrig._agent.guest import Guest
+    from rayrig._agent.head import Head
+    from rayrig._agent.worker import Worker
+
+    roles: dict[str, type[Head | Worker | Guest]] = {"head": Head, "worker": Worker, "guest": Guest}
+    return roles[agent.ticket.role](agent)

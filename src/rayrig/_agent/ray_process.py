@@ -1,0 +1,86 @@
+"""The agent's handle on the process that runs this node's Ray daemons."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Mapping
+
+import msgspec
+
+from rayrig._agent.agent import Agent
+from rayrig._host import files
+from rayrig._host.processes import describe_exit
+from rayrig._model.failure import ClusterError, Failure
+from rayrig._model.node import Demand, NodeDown, NodeEvent, NodeSpec, NodeUp, StartDashboard
+
+_decode = msgspec.json.Decoder(NodeEvent).decode
+
+
+class RayProcess:
+    """It starts at once, so that Ray is imported while the agents meet."""
+
+    def __init__(self, agent: Agent, environ: Mapping[str, str]) -> None:
+        self._agent, self._environ = agent, environ
+        self._log = agent.scratch / "node.log"
+        self.on_demand: Callable[[Demand], None] = lambda _: None
+        self._launch()
+
+    async def start(self, spec: NodeSpec) -> NodeUp:
+        """A busy machine can miss Ray's own fixed deadlines, so it gets a second try."""
+        outcome = await self._try(spec)
+        if isinstance(outcome, NodeDown) and outcome.worth_retrying:
+            self._agent.console.progress(f"{outcome.cause}; trying again")
+            self.kill()
+            self._launch()
+            outcome = await self._try(spec)
+        if isinstance(outcome, NodeDown):
+            raise ClusterError(self._failure(outcome))
+        self._watching = self._agent.in_background(self._watch())
+        return outcome
+
+    def start_dashboard(self, port: int) -> None:
+        self._writer.write(msgspec.json.encode(StartDashboard(port)) + b"\n")
+
+    def kill(self) -> None:
+        self._child.kill_tree()
+
+    def _launch(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        argv = [sys.executable, "-m", "rayrig._adapter.node", str(theirs.fileno())]
+        if self._agent.settings.fork and sys.platform == "linux":
+            argv += ["--fork", str(self._agent.scratch / "daemons.sock")]
+        with theirs, self._log.open("ab") as log:
+            self._child = self._agent.children.start(
+                argv,
+                env=self._environ,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the command
+            )
+
+    async def _try(self, spec: NodeSpec) -> NodeUp | NodeDown:
+        self._reader, self._writer = await asyncio.open_connection(sock=self._socket, limit=16 << 20)
+        self._writer.write(msgspec.json.encode(spec) + b"\n")
+        return await self._next_change()
+
+    async def _watch(self) -> None:
+        while isinstance(change := await self._next_change(), NodeUp):
+            pass
+        self._agent.fail(self._failure(change))
+
+    async def _next_change(self) -> NodeUp | NodeDown:
+        while True:
+            try:
+                event: NodeEvent = _decode(await self._reader.readline())
+            except (OSError, msgspec.DecodeError):
+                how = "stopped answering" if (code := await self._child.wait(5)) is None else describe_exit(code)
+                return NodeDown(f"the process that runs Ray {how}", files.last_lines(files.tail(self._log, 8192)))
+            if not isinstance(event, Demand):
+                return event
+            self.on_demand(event)
+
+    def _failure(self, down: NodeDown) -> Failure:
+        return self._agent.failure(down.cause, down.remedy, log_tail=down.log_tail)

@@ -1,0 +1,40 @@
+"""The few lines that say what kind of cluster has come up."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from rayrig._agent.roster import Member
+from rayrig._model.gpu import MASK_VARIABLES, ROCR
+from rayrig._model.status import NodeStatus
+from rayrig._settings import Settings
+from rayrig._units import count, format_size
+
+
+def remarks(nodes: Sequence[Member]) -> Iterator[str]:
+    """What several nodes have to say is said once."""
+    hosts: dict[str, list[str]] = defaultdict(list)
+    for node in nodes:
+        for text in node.up.remarks if node.up else ():
+            hosts[text].append(node.name)
+    for text, names in hosts.items():
+        others = f" and {count(len(names) - 1, 'other')}" if names[1:] else ""
+        yield text if len(names) == len(nodes) else f"{text} (on {names[0]}{others})"
+
+
+def ready_line(name: str, nodes: Sequence[Member], seconds: float, settings: Settings) -> str:
+    size = _size([node.status for node in nodes if node.status])
+    line = f"{name} is up in {seconds:.1f} s: {count(len(nodes), 'node')}, {size}"
+    if any(node.up and node.up.translated_rocr for node in nodes):
+        line += f"; {ROCR} became {MASK_VARIABLES[settings.gpu_env]} (--gpu-env rocr keeps it)"
+    return line
+
+
+def joined_line(name: str, status: NodeStatus) -> str:
+    return f"joined {name} with {status.host}: {_size([status])}"
+
+
+def _size(statuses: Sequence[NodeStatus]) -> str:
+    models = Counter(f"{'pretend ' * gpu.pretend}{gpu.model}" for status in statuses for gpu in status.gpus)
+    gpus = [f"{number} x {model}" for model, number in models.items()] or ["no GPU"]
+    cpus, memory = sum(status.cpus for status in statuses), sum(status.memory for status in statuses)
+    return ", ".join([count(cpus, "CPU"), format_size(memory), *gpus])

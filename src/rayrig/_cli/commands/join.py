@@ -1,0 +1,43 @@
+import click
+
+from rayrig._cli import common
+from rayrig._cli.settings import GroupedHelp, with_settings
+from rayrig._settings import Settings
+
+_OF_THE_WHOLE_CLUSTER = (
+    *("name", "min_nodes", "idle", "warn_signal", "warn_before", "requeue"),
+    *("wait_for_resources", "dashboard_port", "client", "logs"),
+)
+
+
+@click.command("join", cls=GroupedHelp)
+@with_settings(without=_OF_THE_WHOLE_CLUSTER)
+@common.dry_run
+@click.option("--detach", is_flag=True, help="Do not wait for a queued job to start.")
+@click.option("--block", is_flag=True, help="Stay in the foreground until the nodes leave.")
+@common.cluster_name
+def command(settings: Settings, name: str | None, dry_run: bool, detach: bool, block: bool) -> int:
+    """Add nodes to a running cluster.
+
+    They end with the cluster, and it carries on if they leave.
+
+    \b
+    Examples:
+      rayrig join lab --on slurm --nodes 2 --gpus 8
+      rayrig join lab --on ssh --hosts c,d
+    """
+    from rayrig._errors import RayrigError
+    from rayrig._host.network import LOOPBACK
+    from rayrig._launchers import Job, clusters, plan
+
+    record = clusters.find_running(name).record
+    if settings.on != "here" and record.contact and record.contact.addresses == (LOOPBACK,):
+        raise RayrigError(f"{record.name} is private to {record.host}", "Start it with --interface to let others join.")
+    made = plan(Job(settings=settings, joins=record))
+    if dry_run:
+        click.echo(made.describe())
+    elif block:
+        return made.run()
+    else:
+        made.start(wait=not detach)
+    return 0

@@ -1,0 +1,37 @@
+import click
+
+from rayrig._cli import common
+from rayrig._cli.settings import TAKES_A_COMMAND, GroupedHelp, with_settings
+from rayrig._say import say
+from rayrig._settings import Settings
+
+
+@click.command("run", cls=GroupedHelp, context_settings=TAKES_A_COMMAND)
+@with_settings(without=["idle"])
+@common.dry_run
+@click.option("--detach", is_flag=True, help="Leave the job running, and print the cluster's name.")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED, metavar="-- COMMAND...")
+def command(settings: Settings, command: tuple[str, ...], dry_run: bool, detach: bool) -> int:
+    """Start a cluster, run COMMAND on its head, and stop.
+
+    The exit status is the command's; 125 if the cluster failed, 124 at the time limit. Each setting
+    can also be a RAYRIG_* variable or a line in rayrig.toml.
+
+    \b
+    Examples:
+      rayrig run -- python job.py
+      rayrig run --nodes 2 --rehearse mi250x:8 -- python job.py
+      rayrig run --on slurm --nodes 4 --gpus 8 --time 2h -- python job.py
+      rayrig run --on ssh --hosts a,b -- python job.py
+    """
+    from rayrig._launchers import Job, plan
+
+    made = plan(Job(settings=settings, command=command))
+    if dry_run:
+        click.echo(made.describe())
+    elif not detach:
+        return made.run()
+    elif record := made.start(wait=False).record:
+        say(f"follow it with `rayrig logs -f {record.name}`; end it with `rayrig down {record.name}`")
+        click.echo(record.name)
+    return 0

@@ -1,0 +1,39 @@
+import time
+
+import click
+
+from rayrig._cli import common
+from rayrig._cli.settings import GroupedHelp, with_settings
+from rayrig._say import say
+from rayrig._settings import Settings
+from rayrig._units import format_duration
+
+
+@click.command("up", cls=GroupedHelp)
+@with_settings(without=["warn_signal", "warn_before", "requeue"])
+@common.dry_run
+@click.option("--detach", is_flag=True, help="Do not wait for a queued job to start.")
+@click.option("--block", is_flag=True, help="Stay in the foreground until it ends, as a batch script must.")
+@click.option("--owned", is_flag=True, hidden=True)
+def command(settings: Settings, dry_run: bool, detach: bool, block: bool, owned: bool) -> int:
+    """Start a cluster that stays, and print its name.
+
+    It ends at `rayrig down`, at its time limit, or once it has been idle for --idle.
+
+    \b
+    Examples:
+      rayrig up --name lab --time 4h --idle 30m
+      rayrig up --on slurm --nodes 2 --gpus 8 --time 2h
+    """
+    from rayrig._launchers import Job, plan
+
+    made = plan(Job(settings=settings, owned=owned))
+    if dry_run:
+        click.echo(made.describe())
+    elif block:
+        return made.run()
+    elif record := made.start(wait=not detach).record:
+        stays = f"it stays for {format_duration(record.ends_at - time.time())}; " if record.ends_at else ""
+        say(f"{stays}use it with `rayrig exec {record.name} -- ...`; end it with `rayrig down {record.name}`")
+        click.echo(record.name)
+    return 0

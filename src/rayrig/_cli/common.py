@@ -1,0 +1,30 @@
+"""Arguments and output that several commands share."""
+
+from collections.abc import Iterable, Sequence
+
+import click
+
+
+def _cluster_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
+    from rayrig._host import records
+
+    return [record.name for record in records.load_all()[0] if record.name.startswith(typed)]
+
+
+cluster_name = click.argument("name", required=False, shell_complete=_cluster_names)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+dry_run = click.option("--dry-run", is_flag=True, help="Print the plan and start nothing.")
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Plain columns, which `awk` reads as well as people do. None is shown as a dash."""
+    cells = [list(headings), *(["-" if cell is None else str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for number, row in enumerate(cells):
+        click.secho("  ".join(map(str.ljust, row, widths)).rstrip(), bold=number == 0)

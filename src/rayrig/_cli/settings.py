@@ -1,0 +1,69 @@
+"""Flags made from the declared settings."""
+
+import functools
+import itertools
+from collections.abc import Callable, Collection
+from typing import Any
+
+import click
+
+from rayrig._settings import Option, Settings, options_of, resolve
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+_OPTIONS = options_of(Settings)
+# Everything after the first word that is no option belongs to the user's command.
+TAKES_A_COMMAND = {"allow_interspersed_args": False}
+
+
+class _Flag(click.Option):
+    group: str
+
+
+class GroupedHelp(click.Command):
+    """Shows the settings under their headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        order = ["Options", "Where", "Size", "GPUs", "Time", "Network", "On each node", "Slurm"]
+
+        def heading(param: click.Parameter) -> str:
+            return param.group if isinstance(param, _Flag) else order[0]
+
+        listed = sorted(self.get_params(ctx), key=lambda param: [*order, heading(param)].index(heading(param)))
+        for title, params in itertools.groupby(listed, heading):
+            if rows := [row for param in params if (row := param.get_help_record(ctx))]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+
+def with_settings(only: Collection[str] | None = None, without: Collection[str] = ()) -> Decorator:
+    """Give a command the settings as flags, and pass them to it as one `settings` argument."""
+    names = [name for name in _OPTIONS if (only is None or name in only) and name not in without]
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def with_resolved(flags_only: bool, **arguments: Any) -> Any:
+            given = {name: value for name in names if (value := arguments.pop(name)) != ()}
+            return function(settings=resolve(given, as_flags=True, given_only=flags_only), **arguments)
+
+        # For job scripts, whose flags already hold all that the files and variables said.
+        flags = [click.Option(["--flags-only"], is_flag=True, hidden=True), *(_flag(_OPTIONS[name]) for name in names)]
+        with_resolved.__click_params__ = [*flags[::-1], *getattr(function, "__click_params__", [])]  # type: ignore[attr-defined]
+        return with_resolved
+
+    return decorate
+
+
+def _flag(option: Option) -> click.Option:
+    kind = option.kind
+    if kind.shape == "switch":
+        flag = _Flag([f"{option.flag}/--no-{option.flag[2:]}", option.name], default=None, help=option.help)
+    else:
+        flag = _Flag(
+            [option.flag, option.name],
+            metavar=kind.metavar,
+            multiple=kind.shape == "repeated",
+            help=option.help,
+            shell_complete=lambda ctx, param, typed: [choice for choice in kind.choices if choice.startswith(typed)],
+        )
+    flag.group = option.group
+    return flag
