@@ -15,6 +15,7 @@ from rayrig._agent.clock import Clock
 from rayrig._agent.dashboard import Dashboard
 from rayrig._agent.door import Door
 from rayrig._agent.helpers import Helpers
+from rayrig._agent.ledger import Ledger
 from rayrig._agent.membership import Membership
 from rayrig._agent.node import Node
 from rayrig._agent.visitors import Visitors
@@ -44,6 +45,7 @@ class Head:
         self._visitors = Visitors(agent, self._status)
         self._helpers = Helpers(agent)
         self._clock = Clock(agent)
+        self._ledger = Ledger(ticket.name, agent.started_at)
         self._node: Node | None = None
         self._dashboard: Dashboard | None = None
         self._demand = Demand()
@@ -63,6 +65,7 @@ class Head:
         node = await self._start()
         self._announce(node)
         agent.in_background(self._clock.warn_in_time(self._save))
+        agent.in_background(self._ledger.run(self._status))
         if self._ticket.owned:
             agent.in_background(self._visitors.expect_owner())
         if self._ticket.command:
@@ -74,6 +77,8 @@ class Head:
         self._visitors.say_goodbye(ending)
         if self._node:
             self._node.ray.kill()
+        if hours := self._ledger.close():
+            agent.console.say(hours)
         is_worth_keeping = ending.went_wrong and agent.phase in ("start", "run")
         if is_worth_keeping or self._settings.logs:
             await self._gather_logs()
@@ -172,10 +177,7 @@ class Head:
             self._visitors.judge(demand.pending)
 
     def _status(self) -> ClusterStatus:
-        nodes = tuple(node.status for node in self._membership.roster.nodes if node.status)
-        return ClusterStatus(
-            name=self._ticket.name, state=self._record.state, nodes=nodes, pending=self._demand.pending
-        )
+        return self._ledger.status(self._record.state, self._membership.roster.nodes, self._demand)
 
     def _save(self, **fields: object) -> None:
         if not self._agent.is_ending:

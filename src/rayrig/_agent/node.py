@@ -8,7 +8,7 @@ from rayrig._agent import sizing
 from rayrig._agent.agent import Agent
 from rayrig._agent.inspection import Inspection
 from rayrig._agent.ray_process import RayProcess
-from rayrig._agent.usage import Sampler
+from rayrig._agent.sampler import Sampler
 from rayrig._host import files, limits
 from rayrig._host.environ import changed
 from rayrig._model.node import NodeSize, NodeSpec, NodeUp

@@ -1,6 +1,7 @@
 """Inside an Azure ML job, under its PyTorch or MPI distribution or none."""
 
 from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -23,6 +24,20 @@ def detect(environ: Mapping[str, str]) -> Placement | None:
 def running_ray(environ: Mapping[str, str]) -> str | None:
     """The address of a cluster that the service has started for this job."""
     return environ.get("RAY_ADDRESS") if environ.get("AZUREML_RUN_ID") else None
+
+
+def published_url(environ: Mapping[str, str], port: int) -> str | None:
+    """Where a compute instance's proxy shows one of its ports."""
+    try:
+        lines = Path("/mnt/azmnt/.nbvm").read_text().splitlines() if environ.get("CI_NAME") else []
+    except OSError:
+        return None
+    about = dict(line.strip().split("=", 1) for line in lines if "=" in line)
+    return (
+        f"https://{about['instance']}-{port}.{about['domainsuffix']}"
+        if {"instance", "domainsuffix"} <= {*about}
+        else None
+    )
 
 
 def _mpi(environ: Mapping[str, str]) -> Placement | None:

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import os
 from collections.abc import Mapping
+from importlib import import_module
 from types import TracebackType
 from typing import Any
 
@@ -45,6 +46,18 @@ class Cluster:
     def dashboard_url(self) -> str | None:
         """On the head's loopback. From elsewhere, `rayrig dashboard` makes a tunnel."""
         return f"http://{LOOPBACK}:{self._record.dashboard_port}" if self._record.dashboard_port else None
+
+    @property
+    def mounts(self) -> dict[str, str]:
+        """Where the nodes see an Azure ML job's inputs and outputs, by name."""
+        return dict(self._record.mounts)
+
+    def spark(self, **options: Any) -> Any:
+        """A SparkSession on this cluster; see `rayrig.spark.start`. It stops with the cluster."""
+        spark = import_module("rayrig.spark")
+        session = spark.start(**options)
+        self._undo.callback(spark.stop)
+        return session
 
     def status(self) -> dict[str, Any]:
         """What `rayrig status --json` prints."""

@@ -6,10 +6,11 @@ It runs through our own channel to the head, so it works where compute nodes all
 import asyncio
 import contextlib
 import getpass
+import os
 from collections.abc import Iterator
 
+from rayrig._allocation import azureml
 from rayrig._host.network import LOOPBACK, host_name, listen, same_host
-from rayrig._launchers import launcher
 from rayrig._model.record import ClusterRecord
 from rayrig._rendezvous import control
 from rayrig._rendezvous.dial import UnreachableError
@@ -38,9 +39,7 @@ class Tunnel:
 
     @property
     def url(self) -> str:
-        """Some platforms publish this machine's ports under an address of their own."""
-        published = getattr(launcher(self._record.route.launcher), "published_url", lambda port: None)
-        return published(self._port) or f"http://{LOOPBACK}:{self._port}"
+        return azureml.published_url(os.environ, self._port) or f"http://{LOOPBACK}:{self._port}"
 
     def advice(self) -> Iterator[str]:
         here = f"{getpass.getuser()}@{host_name()}"

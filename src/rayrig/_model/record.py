@@ -46,6 +46,7 @@ class ClusterRecord(Struct, frozen=True, kw_only=True):
     ray_address: str | None = None
     client_port: int | None = None
     dashboard_port: int | None = None
+    mounts: dict[str, str] = {}  # where the nodes see a job's inputs and outputs
     exit_status: int | None = None
     failure: Failure | None = None
     logs: str | None = None

@@ -47,7 +47,7 @@ class Settings(AzureMLSettings):
     integrated_gpus: bool = option(kinds.SWITCH, GPUS, "Use integrated GPUs beside discrete ones.", False)
     bind_cores: bool = option(kinds.SWITCH, GPUS, "Bind each GPU worker to the cores near its GPU.", False)
     rehearse: str | None = option(
-        kinds.text("TYPE:N"), GPUS, "Give each node pretend GPUs, such as mi250x:8, to check placement."
+        kinds.text("TYPE:N"), GPUS, "Give each node pretend GPUs, such as mi250x:8 or a recorded machine's."
     )
 
     time: float | None = option(_DURATION, TIME, "Time limit, such as 2h. A cluster that stays gets 8h.")

@@ -1,4 +1,4 @@
-"""What a node reports about itself while it runs, and the head's account of all those reports."""
+"""What a node reports about itself while it runs."""
 
 from collections.abc import Callable
 from pathlib import Path

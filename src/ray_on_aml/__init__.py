@@ -1,0 +1,1 @@
+"""The interface of ray-on-aml, over rayrig."""

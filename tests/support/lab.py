@@ -1,0 +1,75 @@
+"""For tests that are running inside the lab (tests/rig/lab), as root on its login host."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import psutil
+
+from support.machines import PCI
+from support.running import Script
+
+WITH_AMDSMI = "PYTHONPATH=/run/lab/python:/run/lab/amdsmi-standin"
+USERS = ("alice", "bob")
+
+
+def sh(command):
+    return subprocess.run(command, shell=True, capture_output=True, text=True, check=True).stdout.strip()
+
+
+def run(text, host="node1", user="alice"):
+    enter = [] if host == "login" else ["on", host]
+    return Script(text, f"/home/{user}").launch([*enter, "as", user])
+
+
+class Batch(Script):
+    def __init__(self, text, options, user="alice"):
+        super().__init__(text, f"/home/{user}")
+        outputs = f"--open-mode=append -o {self.out_path} -e {self.err_path}"
+        self.job = sh(f"cd /home/{user}; as {user} sbatch --parsable --mem=8G {outputs} {options} {self.path}")
+
+    def poll(self):
+        """The exit status, once Slurm has freed the nodes."""
+        ends = re.findall(rf"^JobId={self.job} .* ExitCode=(\d+):(\d+)", Path("/run/lab/log/jobs").read_text(), re.M)
+        if not ends or self.job in sh("squeue -h -o %i").split():
+            return None
+        return int(ends[-1][0]) or int(ends[-1][1])
+
+
+def machine(host="node1"):
+    """The root of that host's GPU files, which a test may change."""
+    return Path("/run/lab/machine", host)
+
+
+def processes(host=None, users=USERS):
+    """The users' live processes, oldest first."""
+    namespace = host and os.readlink(f"/proc/{Path('/run/lab/pid', host).read_text().strip()}/ns/uts")
+    found = []
+    for process in psutil.process_iter(["username", "status", "cmdline"]):
+        is_theirs = process.info["username"] in users and process.info["status"] != psutil.STATUS_ZOMBIE
+        if is_theirs and (not host or _uts_namespace(process) == namespace):
+            found.append(process)
+    return found
+
+
+def process(pattern, host="node1", nth=0):
+    return [it for it in processes(host) if re.search(pattern, " ".join(it.info["cmdline"] or []))][nth]
+
+
+def gpus_by_host(census):
+    """What each GPU's actor saw, as positions in the default machine's HIP order."""
+    return {
+        host: sorted([PCI.index(pci) for pci in seen] for seen in actors) for host, actors in census["gpus"].items()
+    }
+
+
+def one_each(**hosts):
+    return {host: [[gpu] for gpu in sorted(gpus)] for host, gpus in hosts.items()}
+
+
+def _uts_namespace(process):
+    try:
+        return os.readlink(f"/proc/{process.pid}/ns/uts")
+    except OSError:
+        return None
