@@ -20,3 +20,20 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
     nearest = get_close_matches(word, list(choices), n=1)
     return f"Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def need_extra(extra: str, *modules: str) -> None:
+    """Refuse to go on unless these modules, which the extra installs, are there. None of them is imported."""
+    from importlib.util import find_spec
+
+    def is_there(module: str) -> bool:
+        try:
+            return find_spec(module) is not None
+        except ModuleNotFoundError:  # its parent is missing
+            return False
+
+    if missing := [module for module in modules if not is_there(module)]:
+        raise RayrigError(
+            f"this needs {', '.join(missing)}, which this Python lacks",
+            f"Install rayrig[{extra}], on every node.",
+        )
