@@ -1,0 +1,98 @@
+"""Spark on the Ray cluster that this program is connected to, through RayDP."""
+
+import os
+import sys
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rayrig._adapter import connection
+from rayrig._errors import RayrigError, need_extra
+from rayrig.spark import _java, _sizes
+
+__all__ = ["start", "stop"]
+
+_EXECUTORS_START_WITHIN = 300
+_DEFAULTS = {"spark.ui.enabled": "false"}  # the page has no login, and nodes are often shared
+_running = False
+
+
+def start(
+    *,
+    num_executors: int | None = None,
+    executor_cores: int | None = None,
+    executor_memory: str | int | None = None,
+    app_name: str | None = None,
+    jars: Iterable[str | os.PathLike[str]] | str | os.PathLike[str] | None = None,
+    configs: Mapping[str, Any] | None = None,
+    placement_group_strategy: str | None = None,
+) -> Any:
+    """Start Spark, and return its SparkSession once the executors are up.
+
+    By default each node runs one executor, with three quarters of its CPUs and half of its memory; the
+    rest is for the Ray tasks that feed Spark. `jars`, such as JDBC drivers, are files that all nodes
+    have at the same path. `configs` are Spark's own settings.
+    """
+    global _running
+    need_extra("spark", "raydp", "pyspark")
+    _java.check()
+    given = {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in dict(configs or {}).items()
+    }
+    settings = _java.arranged(_DEFAULTS | given, jars)
+    if _running:
+        raise RayrigError("Spark is running already", "Call rayrig.spark.stop() first.")
+    if not connection.is_connected():
+        from rayrig._api.cluster import init
+
+        init()
+    import ray
+    import raydp
+
+    if ray.util.client.ray.is_connected():
+        raise RayrigError("Spark cannot start through Ray Client", "Run this program on the cluster, with rayrig exec.")
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    size = _sizes.choose(nodes, num_executors, executor_cores, executor_memory, placement_group_strategy)
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    session = raydp.init_spark(
+        app_name=app_name or "rayrig",
+        num_executors=size.executors,
+        executor_cores=size.cores,
+        executor_memory=f"{size.mebibytes}M",
+        placement_group_strategy=size.strategy,
+        configs=settings,
+    )
+    _running = True
+    try:
+        _wait_for_executors(session, size.executors)
+    except BaseException:
+        stop()
+        raise
+    return session
+
+
+def stop() -> None:
+    """Stop Spark, and give its CPUs back to Ray. Safe to repeat."""
+    global _running
+    if not _running:
+        return
+    _running = False
+    import raydp
+
+    try:
+        raydp.stop_spark()
+    finally:
+        _java.end_driver()
+
+
+def _wait_for_executors(session: Any, wanted: int) -> None:
+    """Without them, the first job would wait for ever."""
+    deadline = time.monotonic() + _EXECUTORS_START_WITHIN
+    while (up := session._jsc.sc().getExecutorIds().size()) < wanted:
+        if time.monotonic() > deadline:
+            raise RayrigError(
+                f"{up} of Spark's {wanted} executors started within {_EXECUTORS_START_WITHIN} s",
+                "Every node needs Java and rayrig[spark]. Run with --logs DIR, and see its java-worker logs.",
+            )
+        time.sleep(0.2)
