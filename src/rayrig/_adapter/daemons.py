@@ -3,13 +3,16 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import ray._private.node as ray_node
 import ray._private.services as services
 from ray._private.accelerators import AMDGPUAcceleratorManager, NvidiaGPUAcceleratorManager
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray.core.generated.gcs_pb2 import GcsNodeInfo
 
 from rayrig._adapter.environment import BOOT
 from rayrig._adapter.hooks import this_node
@@ -19,6 +22,7 @@ from rayrig._model.gpu import CUDA, HIP, Gpu
 from rayrig._model.node import NodeSpec, NodeUp
 
 TYPE_LABEL = "ray.io/accelerator-type"
+_SESSION_KEY = b"head_session_dir"
 _FORKED_DAEMONS = ("log_monitor", "dashboard")
 _PORT_OPTIONS = (
     "node_manager_port",
@@ -30,9 +34,26 @@ _PORT_OPTIONS = (
 )
 
 
-class _NodeWithoutDashboard(Node):  # type: ignore[misc]
+class _Node(Node):  # type: ignore[misc]
+    def __init__(self, parameters: Any, *, head: bool, gcs_is_up: Callable[[str], None]) -> None:
+        self._gcs_is_up = gcs_is_up
+        # In later releases a worker node polls for the head's raylet, only to learn its folders.
+        if hasattr(ray_node, "get_all_node_info_until_retrieved"):
+            ray_node.get_all_node_info_until_retrieved = _heads_folders
+        super().__init__(parameters, head=head, shutdown_at_exit=False, spawn_reaper=False)
+
+    def start_head_processes(self) -> None:
+        super().start_head_processes()
+        self.get_gcs_client().internal_kv_put(_SESSION_KEY, self.get_session_dir_path().encode(), True, b"rayrig")
+        self._gcs_is_up(self.gcs_address)
+
     def start_api_server(self, *_: Any, **__: Any) -> None:
         """The dashboard is a dozen processes that most jobs never use; see `start_dashboard`."""
+
+
+def _heads_folders(gcs_client: Any, **_: Any) -> list[Any]:
+    session = gcs_client.internal_kv_get(_SESSION_KEY, b"rayrig", 60).decode()
+    return [GcsNodeInfo(is_head_node=True, session_dir=session, temp_dir=os.path.dirname(session))]
 
 
 class Daemons:
@@ -47,11 +68,9 @@ class Daemons:
     def gcs_client(self) -> Any:
         return self._node.get_gcs_client()
 
-    def start(self) -> NodeUp:
+    def start(self, gcs_is_up: Callable[[str], None]) -> NodeUp:
         spec = self._spec
-        self._node = _NodeWithoutDashboard(
-            self._parameters(), head=spec.head is None, shutdown_at_exit=False, spawn_reaper=False
-        )
+        self._node = _Node(self._parameters(), head=spec.head is None, gcs_is_up=gcs_is_up)
         client_port = None
         if spec.head is None:
             self._advertise_dashboard()

@@ -69,6 +69,9 @@ def for_import(environ: Mapping[str, str], folder: Path, *, nodes: int, loopback
         "RAY_gcs_rpc_server_reconnect_timeout_s": "300",  # outlast a paused head
         "RAY_agent_register_timeout_ms": "120000",
         "RAY_worker_register_timeout_seconds": "300",  # imports from a busy shared file system
+        # A raylet that is ready before its object store otherwise sleeps a whole second.
+        "RAY_raylet_client_connect_timeout_milliseconds": "20",
+        "RAY_raylet_client_num_connect_attempts": "1500",
     }
     if cores > 16:  # Ray sizes these pools by the machine, in every one of its processes
         defaults |= {"RAY_worker_num_grpc_internal_threads": "2", "RAY_num_server_call_thread": "4"}

@@ -24,7 +24,7 @@ import msgspec
 from rayrig._adapter import demand, forkserver, hooks
 from rayrig._host import files, limits, processes
 from rayrig._host.environ import apply
-from rayrig._model.node import NodeDown, NodeEvent, NodeSpec, StartDashboard
+from rayrig._model.node import GcsUp, NodeDown, NodeEvent, NodeSpec, StartDashboard
 
 if TYPE_CHECKING:
     from rayrig._adapter.daemons import Daemons
@@ -42,7 +42,7 @@ class _Supervisor:
         _in_background(self._watch_daemons)
         try:
             preloader = self._start_preloader()
-            up = self._daemons.start()
+            up = self._daemons.start(lambda address: self.send(GcsUp(address)))
             verdict = json.loads(preloader.readline() or '{"refused": "--preload crashed"}') if preloader else {}
         except Exception as error:
             traceback.print_exc()
@@ -104,20 +104,24 @@ def _in_background(function: Callable[..., object], *arguments: object) -> None:
     threading.Thread(target=function, args=arguments, daemon=True).start()
 
 
-def _import_what_the_daemons_share() -> None:
-    for name in ("ray._private.log_monitor", "ray.dashboard.agent", "ray.dashboard.optional_deps"):
-        with contextlib.suppress(ImportError):  # Ray without its dashboard
-            importlib.import_module(name)
-
-
 def _start_fork_server(path: str, agent: socket.socket) -> None:
-    _import_what_the_daemons_share()
+    with contextlib.suppress(ImportError):  # Ray without its dashboard
+        importlib.import_module("ray.dashboard.optional_deps")  # which starting a raylet needs too
     listener = forkserver.bind(path)
     if os.fork() == 0:
         agent.close()
+        _import_what_the_agents_need()
         forkserver.run_script(forkserver.serve(listener))
         sys.exit()
     listener.close()
+
+
+def _import_what_the_agents_need() -> None:
+    """Once for both, and while the GCS and the raylet start. What fails here, they import themselves."""
+    with contextlib.suppress(ImportError, AttributeError):
+        importlib.import_module("ray.dashboard.agent")
+        utils = importlib.import_module("ray.dashboard.utils")
+        utils.get_all_modules(utils.DashboardAgentModule)
 
 
 def main() -> None:

@@ -109,8 +109,8 @@ class Head:
         self._door.end_meeting()
         agent.console.progress("starting Ray")
         dashboard = self._dashboard = Dashboard(self._settings, node.ray.start_dashboard)
-        node.ray.on_demand = self._on_demand
-        own.up, up = await node.start(
+        node.ray.on_gcs_up, node.ray.on_demand = membership.start_nodes, self._on_demand
+        starting = node.start(
             share,
             cluster=self._ticket.name,
             token=self._door.token,
@@ -118,10 +118,11 @@ class Head:
             head=None,
             dashboard_port=dashboard.port,
         )
+        own.up, up = await membership.in_time(starting)
         own.report(own.up.status)
         agent.in_background(node.sampler.run(own.report))
         await dashboard.open()
-        await membership.start_nodes(up.ray_address)
+        await membership.await_nodes()
         self._record = replace(
             self._record, ray_address=up.ray_address, client_port=up.client_port, dashboard_port=dashboard.port
         )

@@ -1,8 +1,10 @@
 """The head's dealings with the other agents: meeting them, starting their nodes, and losing them."""
 
+import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 from rayrig._agent import shares
 from rayrig._agent.agent import Agent
@@ -15,6 +17,7 @@ from rayrig._rendezvous.channel import Channel
 from rayrig._rendezvous.messages import Join, LogFile, LogsSent, Message, Report, Share, Start, Stop, Trouble, Up
 from rayrig._units import count
 
+Result = TypeVar("Result")
 _NAMES_SHOWN = 8
 
 
@@ -42,6 +45,7 @@ class Membership:
                 log_tail=complaints(),
             )
             self._carry_on_or_fail(failure, len(roster.members))
+            self._deadline = time.monotonic() + agent.settings.start_timeout
         self._has_met = True
         members = sorted(roster.members.values(), key=lambda member: (member is not own, member.join.rank or 0))
         joins = [member.join for member in members]
@@ -51,18 +55,25 @@ class Membership:
         assert own.share
         return own.share
 
-    async def start_nodes(self, ray_address: str) -> None:
+    def start_nodes(self, ray_address: str) -> None:
+        """If the head has had to start again, so do they."""
         self._ray_address = ray_address
         for member in list(self.roster.members.values()):
             self._start(member)
+
+    async def await_nodes(self) -> None:
         if await self.roster.all_answered(self._time_left()):
             return
         late = list(self.roster.awaited)
         for member in late:
             self._dismiss(member)
-        cause = f"Ray did not start within {self._agent.settings.start_timeout:g} s"
-        failure = self._agent.failure(cause, "--start-timeout waits longer.", host=_listed([m.name for m in late]))
-        self._carry_on_or_fail(failure, len(self.roster.nodes))
+        self._carry_on_or_fail(self._too_slow(_listed([member.name for member in late])), len(self.roster.nodes))
+
+    async def in_time(self, own_start: Awaitable[Result]) -> Result:
+        try:
+            return await asyncio.wait_for(own_start, self._time_left())
+        except asyncio.TimeoutError:
+            raise ClusterError(self._too_slow(self._agent.host)) from None
 
     async def serve(self, channel: Channel, join: Join) -> None:
         own = next(iter(self.roster.members.values()))
@@ -120,7 +131,7 @@ class Membership:
         await self.roster.all_answered(2)
 
     def _hear(self, member: Member, message: Message) -> None:
-        if isinstance(message, Up):
+        if isinstance(message, Up) and message.ray_address == self._ray_address:
             member.up = message
             member.report(message.status)
             self.roster.answered(member)
@@ -170,6 +181,10 @@ class Membership:
         ranks = sorted(set(range(placement.size)) - {member.join.rank for member in self.roster.members.values()})
         has_hosts = len(placement.hosts) == placement.size
         return [f"{placement.hosts[rank]} (rank {rank})" if has_hosts else f"rank {rank}" for rank in ranks]
+
+    def _too_slow(self, hosts: str) -> Failure:
+        cause = f"Ray did not start within {self._agent.settings.start_timeout:g} s"
+        return self._agent.failure(cause, "--start-timeout waits longer.", host=hosts)
 
     def _time_left(self) -> float:
         return self._deadline - time.monotonic()

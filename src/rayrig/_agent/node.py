@@ -53,7 +53,7 @@ class Node:
         size, warnings = self._sized(share, host_limits)
         agent.phase = "start"
         files.write_private(environment.token_file(agent.scratch), token.encode())
-        (agent.scratch / "holders").mkdir()
+        (agent.scratch / "holders").mkdir(exist_ok=True)
         vendor = inspection.real_vendor
         for_node = environment.for_node(
             self._inherited,
@@ -85,7 +85,9 @@ class Node:
         self.changes |= {**for_node, "RAY_ADDRESS": up.ray_address}
         self.sampler = Sampler(agent.host, address, size, agent.scratch)
         remarks = (*inspection.remarks(size.gpus), *(f"warning: {text}" for text in warnings), *up.remarks)
-        return Up(up.node_id, self.sampler.latest, remarks, inspection.translates_rocr(size.gpus)), up
+        return Up(
+            up.node_id, head or up.ray_address, self.sampler.latest, remarks, inspection.translates_rocr(size.gpus)
+        ), up
 
     def _sized(self, share: Share, host_limits: limits.Limits) -> sizing.Sized:
         if self._ticket.driver_only:

@@ -12,7 +12,7 @@ from rayrig._agent.agent import Agent
 from rayrig._host import files
 from rayrig._host.processes import describe_exit
 from rayrig._model.failure import ClusterError, Failure
-from rayrig._model.node import Demand, NodeDown, NodeEvent, NodeSpec, NodeUp, StartDashboard
+from rayrig._model.node import Demand, GcsUp, NodeDown, NodeEvent, NodeSpec, NodeUp, StartDashboard
 
 _decode = msgspec.json.Decoder(NodeEvent).decode
 
@@ -23,16 +23,21 @@ class RayProcess:
     def __init__(self, agent: Agent, environ: Mapping[str, str]) -> None:
         self._agent, self._environ = agent, environ
         self._log = agent.scratch / "node.log"
+        self._is_used = False
+        self._watching: asyncio.Task[None] | None = None
         self.on_demand: Callable[[Demand], None] = lambda _: None
+        self.on_gcs_up: Callable[[str], None] = lambda _: None
         self._launch()
 
     async def start(self, spec: NodeSpec) -> NodeUp:
         """A busy machine can miss Ray's own fixed deadlines, so it gets a second try."""
+        if self._is_used:
+            self._relaunch()
+        self._is_used = True
         outcome = await self._try(spec)
         if isinstance(outcome, NodeDown) and outcome.worth_retrying:
             self._agent.console.progress(f"{outcome.cause}; trying again")
-            self.kill()
-            self._launch()
+            self._relaunch()
             outcome = await self._try(spec)
         if isinstance(outcome, NodeDown):
             raise ClusterError(self._failure(outcome))
@@ -43,7 +48,13 @@ class RayProcess:
         self._writer.write(msgspec.json.encode(StartDashboard(port)) + b"\n")
 
     def kill(self) -> None:
+        if self._watching:
+            self._watching.cancel()
         self._child.kill_tree()
+
+    def _relaunch(self) -> None:
+        self.kill()
+        self._launch()
 
     def _launch(self) -> None:
         self._socket, theirs = socket.socketpair()
@@ -78,9 +89,12 @@ class RayProcess:
             except (OSError, msgspec.DecodeError):
                 how = "stopped answering" if (code := await self._child.wait(5)) is None else describe_exit(code)
                 return NodeDown(f"the process that runs Ray {how}", files.last_lines(files.tail(self._log, 8192)))
-            if not isinstance(event, Demand):
+            if isinstance(event, GcsUp):
+                self.on_gcs_up(event.ray_address)
+            elif isinstance(event, Demand):
+                self.on_demand(event)
+            else:
                 return event
-            self.on_demand(event)
 
     def _failure(self, down: NodeDown) -> Failure:
         return self._agent.failure(down.cause, down.remedy, log_tail=down.log_tail)

@@ -63,10 +63,12 @@ class Worker:
         return channel
 
     async def _obey(self, channel: Channel) -> None:
-        agent = self._agent
+        agent, starting = self._agent, None
         while (message := await channel.receive()) and not isinstance(message, Stop):
             if isinstance(message, Start):
-                agent.in_background(self._start(channel, message))
+                if starting:
+                    starting.cancel()
+                starting = agent.in_background(self._start(channel, message))
             elif isinstance(message, Trouble):
                 agent.fail(message.failure)
             elif isinstance(message, SendLogs):
@@ -97,9 +99,10 @@ class Worker:
             channel.send(up)
             if self._ticket.added and not self._ticket.driver_only:
                 self._agent.console.say(summary.joined_line(start.cluster, up.status))
-            self._agent.in_background(self._node.sampler.run(lambda status: channel.send(Report(status))))
         self._agent.phase = "run"
         self._agent.console.emit(Ready(environ=self._node.changes))
+        if start.share:
+            await self._node.sampler.run(lambda status: channel.send(Report(status)))
 
     async def _report(self, ending: Ending) -> Stop | None:
         """Tell the head why we are leaving, and stay for its answer: it may want our logs."""

@@ -33,6 +33,12 @@ class StartDashboard(Struct, tag=True):
     port: int
 
 
+class GcsUp(Struct, tag=True):
+    """Other nodes can start now, while the head's own raylet does."""
+
+    ray_address: str
+
+
 class NodeUp(Struct, tag=True):
     node_id: str
     ray_address: str
@@ -56,4 +62,4 @@ class Demand(Struct, tag=True):
     reserved_gpus: dict[str, float] = {}  # by node id
 
 
-NodeEvent = NodeUp | NodeDown | Demand
+NodeEvent = GcsUp | NodeUp | NodeDown | Demand

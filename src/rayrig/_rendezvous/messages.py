@@ -39,6 +39,7 @@ class Start(Struct, tag=True, kw_only=True):
 
 class Up(Struct, tag=True):
     node_id: str
+    ray_address: str
     status: NodeStatus
     remarks: tuple[str, ...] = ()
     translated_rocr: bool = False
