@@ -14,7 +14,7 @@ from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray.core.generated.gcs_pb2 import GcsNodeInfo
 
-from rayrig._adapter.environment import BOOT
+from rayrig._adapter.environment import BOOT, log_folder
 from rayrig._adapter.hooks import this_node
 from rayrig._host.environ import apply
 from rayrig._host.network import LOOPBACK, free_ports
@@ -104,7 +104,7 @@ class Daemons:
             object_store_memory=size.object_store,
             resources={**{f"accelerator_type:{name}": 1 for name in types}, **spec.resources},
             labels={TYPE_LABEL: types[0]} if types else {},
-            temp_dir=spec.temp_dir,
+            temp_dir=this_node.ray_temp(spec.temp_dir),
             worker_path=str(BOOT / "_rayrig_worker.py"),
             dashboard_host=LOOPBACK,
             no_monitor=True,  # the autoscaler has nothing to scale
@@ -157,7 +157,7 @@ def mask_for_raylet() -> None:
 
 
 def log_files(temp_dir: str, daemon: str) -> list[Path]:
-    return sorted(Path(temp_dir).glob(f"session_latest/logs/{daemon}.*"), key=lambda path: path.suffix == ".err")
+    return sorted(log_folder(Path(temp_dir)).glob(f"{daemon}.*"), key=lambda path: path.suffix == ".err")
 
 
 def _stock_ray_finds_amd() -> bool:

@@ -50,6 +50,10 @@ def token_file(folder: Path) -> Path:
     return folder / "token"
 
 
+def log_folder(folder: Path) -> Path:
+    return Path(this_node.ray_temp(folder), "session_latest", "logs")
+
+
 def for_access(folder: Path) -> Changes:
     """What any client of the cluster needs."""
     return {

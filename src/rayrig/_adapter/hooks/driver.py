@@ -30,7 +30,9 @@ def join_from_init(ray: Any) -> None:
         if unused := [name for name in _FOR_A_NEW_CLUSTER if options.pop(name, None)]:
             print(f"rayrig: the cluster is already up, so ray.init() ignores {', '.join(unused)}", file=sys.stderr)
         was_connected = ray.is_initialized()
-        context = stock_init(address, **options | {"_node_ip_address": node.address, "_temp_dir": node.folder})
+        context = stock_init(
+            address, **options | {"_node_ip_address": node.address, "_temp_dir": this_node.ray_temp(node.folder)}
+        )
         if problem := _more_than_there_is(asked, ray):
             if not was_connected:
                 ray.shutdown()

@@ -12,7 +12,7 @@ ROCR, HIP, CUDA = MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_
 class ThisNode(NamedTuple):
     cluster: str
     address: str
-    folder: str  # private, and Ray's temp folder
+    folder: str  # private
     vendor: str | None  # of the machine's real GPUs; with none and no pretend ones, masks are left alone
     variable: str
     ids: Sequence[str]  # for each of Ray's slots, what a mask calls its GPU
@@ -34,6 +34,11 @@ class ThisNode(NamedTuple):
 
     def encode(self) -> str:
         return json.dumps(self._asdict(), separators=(",", ":"))
+
+
+def ray_temp(folder: str | os.PathLike[str]) -> str:
+    """Ray opens its temp folder to everyone, so it gets one inside ours."""
+    return os.path.join(folder, "ray")
 
 
 def read() -> ThisNode | None:
