@@ -15,6 +15,8 @@ ADAPTATIONS = {
     "ray._private.accelerators.amd_gpu": ("probes", "leave_amd_to_us"),
     "ray._common.usage.usage_lib": ("probes", "skip_cloud_metadata"),
     "ray._private.usage.usage_lib": ("probes", "skip_cloud_metadata"),
+    "ray.tune.execution.tune_controller": ("tune", "count_types_as_gpus"),
+    "ray.tune.trainable.trainable": ("tune", "name_trials"),
 }
 
 

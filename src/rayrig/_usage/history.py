@@ -1,0 +1,155 @@
+"""A recorded run, read back from its sample file into a size that does not depend on the run's length."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rayrig._errors import USAGE_STATUS, RayrigError
+from rayrig._host import records, sample_file
+from rayrig._model.samples import Begin, End, NodeSeen, Period, SampledGpu, Share, Tally
+from rayrig._model.status import Hours
+
+_MOST_GPUS = 20_000
+_MOST_HOLDERS = 20_000
+# A timeline has fewer columns the more timelines there are.
+_COLUMNS_IN_ALL, _MOST_COLUMNS, _FEWEST_COLUMNS = 80_000, 400, 20
+
+
+@dataclass
+class Timeline:
+    host: str
+    gpu: SampledGpu
+    columns: list[Tally]
+    holders: list[str | None]  # the main one in each column
+    total: Tally = field(default_factory=Tally)
+
+
+@dataclass
+class History:
+    cluster: str = ""
+    start: float = math.inf
+    end: float = 0.0
+    is_complete: bool = False
+    damaged_lines: int = 0
+    timelines: list[Timeline] = field(default_factory=list)
+    total: Tally = field(default_factory=Tally)
+    unclaimed: float = 0.0
+
+    @property
+    def hours(self) -> Hours:
+        return self.total.hours(self.unclaimed)
+
+    @property
+    def most_idle(self) -> list[tuple[str, Share]]:
+        return sorted(self.total.holders.items(), key=lambda held: (-held[1].idle, -held[1].reserved))
+
+    @property
+    def breakdown(self) -> dict[str, float]:
+        """The held GPU-seconds, in parts that add up."""
+        total = self.total
+        return {
+            "used": total.used,
+            "idle": total.idle,
+            "unmeasured": max(0.0, total.reserved - total.used - total.idle),
+            "unclaimed": self.unclaimed,
+            "unreserved": max(0.0, total.held - total.reserved - self.unclaimed),
+        }
+
+
+def summarize(history: History) -> dict[str, object]:
+    """For --json; all figures are GPU-hours."""
+    return {
+        "name": history.cluster,
+        "start": history.start,
+        "end": history.end,
+        "complete": history.is_complete,
+        "gpu_hours": history.hours,
+        "breakdown": {part: seconds / 3600 for part, seconds in history.breakdown.items()},
+        "holders": [
+            {"holder": label, "reserved": it.reserved / 3600, "used": it.used / 3600, "idle": it.idle / 3600}
+            for label, it in history.most_idle
+        ],
+        "gpus": [{"host": it.host, "pci": it.gpu.pci, "gpu_hours": it.total.hours(0)} for it in history.timelines],
+    }
+
+
+def locate(name: str | None) -> Path:
+    """From a cluster's name, a sample file or its folder. Without any, the latest run that had GPUs."""
+    if name is None:
+        recorded = (sample_file.path_of(record.name) for record in reversed(records.load_all()[0]))
+        if latest := next((path for path in recorded if path.exists()), None):
+            return latest
+        raise RayrigError("no run with GPUs is recorded here", "Samples are kept on the head of each cluster.")
+    path = Path(name).expanduser()
+    if path.is_file():
+        return path
+    if (path / sample_file.NAME).is_file():
+        return path / sample_file.NAME
+    if "/" in name or name.endswith(".jsonl"):
+        raise RayrigError(f"there is no sample file at {name}", status=USAGE_STATUS)
+    if (record := records.load(name)) is None:
+        raise RayrigError(f"there is no cluster named {name}", "`rayrig ls --all` lists them.")
+    if not sample_file.path_of(name).exists():
+        remedy = f"If it had GPUs, run this on its head{f', {record.host}' if record.host else ''}."
+        raise RayrigError(f"the cluster {name} has left no samples here", remedy)
+    return sample_file.path_of(name)
+
+
+def load(path: Path) -> History:
+    history = _outline(path)
+    timelines = {(timeline.host, timeline.gpu): timeline for timeline in history.timelines}
+    nodes: dict[str, list[Timeline]] = {}
+    for line in sample_file.read(path):
+        if isinstance(line, NodeSeen):
+            nodes[line.host] = [timelines[line.host, gpu] for gpu in line.gpus if (line.host, gpu) in timelines]
+        elif isinstance(line, Period) and line.end <= history.end:  # a running cluster has added more since
+            if len(line.gpus) == len(nodes.get(line.host, ())):
+                _add(history, line, nodes[line.host])
+            else:
+                history.damaged_lines += 1
+    return history
+
+
+def _outline(path: Path) -> History:
+    """The first pass finds the run's GPUs and its extent."""
+    history = History()
+    gpus: dict[tuple[str, SampledGpu], None] = {}
+    for line in sample_file.read(path):
+        history.is_complete = isinstance(line, End)
+        if isinstance(line, Begin):
+            history.cluster = line.cluster
+        elif isinstance(line, NodeSeen):
+            gpus |= dict.fromkeys((line.host, gpu) for gpu in line.gpus)
+        elif isinstance(line, Period):
+            history.start, history.end = min(history.start, line.start), max(history.end, line.end)
+        elif line is None:
+            history.damaged_lines += 1
+        if len(gpus) > _MOST_GPUS:
+            raise RayrigError(f"{path} names more than {_MOST_GPUS} GPUs, which is more than a report can show")
+    if not gpus or history.end <= history.start:
+        raise RayrigError(f"{path} holds no samples yet", "The first are written two seconds after the start.")
+    width = max(_FEWEST_COLUMNS, min(_MOST_COLUMNS, _COLUMNS_IN_ALL // len(gpus)))
+    history.timelines = [Timeline(*gpu, [Tally() for _ in range(width)], [None] * width) for gpu in gpus]
+    return history
+
+
+def _add(history: History, period: Period, timelines: list[Timeline]) -> None:
+    if not timelines or period.end <= period.start:
+        return
+    history.unclaimed += period.unclaimed
+    width = len(timelines[0].columns)
+    left, right = (
+        (time - history.start) / (history.end - history.start) * width for time in (period.start, period.end)
+    )
+    columns = range(max(0, math.floor(left)), min(width, math.ceil(right)))
+    parts = [(column, (min(right, column + 1) - max(left, column)) / (right - left)) for column in columns]
+    for timeline, tally in zip(timelines, period.gpus, strict=True):
+        timeline.total.add(tally)
+        history.total.add(tally)
+        for label, share in tally.holders.items():
+            history.total.credit(label, share, _MOST_HOLDERS)
+        main = max(tally.holders.items(), key=lambda held: held[1].reserved, default=(None,))[0]
+        for column, part in parts:
+            if main and (timeline.holders[column] is None or tally.reserved * part > timeline.columns[column].reserved):
+                timeline.holders[column] = main
+            timeline.columns[column].add(tally, part)

@@ -1,0 +1,42 @@
+"""Asking a running cluster for its status, once or again and again."""
+
+import time
+from collections.abc import Iterator
+
+from rayrig._errors import RayrigError
+from rayrig._launchers import clusters
+from rayrig._model.record import ClusterRecord
+from rayrig._model.status import ClusterStatus
+
+_GIVE_UP_AFTER = 300
+
+
+class Subject:
+    """The cluster of that name, else the only one."""
+
+    def __init__(self, name: str | None) -> None:
+        seen = clusters.find(name)
+        if seen.status is None:
+            seen = clusters.find_running(seen.record.name)  # which says why not
+        assert seen.status
+        self.first: ClusterStatus = seen.status
+        self._record: ClusterRecord = seen.record
+        self.has_ended = False
+
+    def ask(self) -> ClusterStatus | None:
+        """None if its head does not answer."""
+        seen = clusters.look_at([self._record])[0]
+        self.has_ended = seen.record.state in ("ended", "queued")
+        return seen.status
+
+    def follow(self) -> Iterator[ClusterStatus | None]:
+        """A fresh answer each time, until the cluster has ended."""
+        status: ClusterStatus | None = self.first
+        answered_at = time.monotonic()
+        while not self.has_ended:
+            if status:
+                answered_at = time.monotonic()
+            elif time.monotonic() - answered_at > _GIVE_UP_AFTER:
+                raise RayrigError(f"the cluster {self._record.name} has not answered for {_GIVE_UP_AFTER} s")
+            yield status
+            status = self.ask()
