@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import textwrap
 from pathlib import Path
 
 import psutil
@@ -35,6 +36,17 @@ class Batch(Script):
         if not ends or self.job in sh("squeue -h -o %i").split():
             return None
         return int(ends[-1][0]) or int(ends[-1][1])
+
+
+def firewall(host, hook, rule):
+    """`hook` is input or output. The rule can be lifted with `nft delete table inet wall`."""
+    path = Path(f"/run/lab/rules.{host}")
+    path.write_text(f"table inet wall {{ chain c {{ type filter hook {hook} priority 0; {rule}; }}; }}")
+    sh(f"nft -f {path}" if host == "login" else f"on {host} nft -f {path}")
+
+
+def write(name, text, user="alice"):
+    Path("/home", user, name).write_text(textwrap.dedent(text))
 
 
 def machine(host="node1"):

@@ -44,12 +44,28 @@ PCI = [card.pci for card in MI210]
 
 _COMMON = {"mem_banks_count": 1, "caches_count": 0, "p2p_links_count": 0, "cpu_core_id_base": 0}
 _GPU = {
-    "cpu_cores_count": 0, "simd_count": 416, "max_waves_per_simd": 8, "lds_size_in_kb": 64, "num_gws": 64,
-    "wave_front_size": 64, "array_count": 8, "simd_arrays_per_engine": 1, "cu_per_simd_array": 14,
-    "simd_per_cu": 4, "max_slots_scratch_cu": 32, "vendor_id": 0x1002, "domain": 0, "num_sdma_engines": 2,
-    "num_sdma_queues_per_engine": 8, "num_cp_queues": 24, "max_engine_clk_fcompute": 1700, "num_xcc": 1,
+    "cpu_cores_count": 0,
+    "simd_count": 416,
+    "max_waves_per_simd": 8,
+    "lds_size_in_kb": 64,
+    "num_gws": 64,
+    "wave_front_size": 64,
+    "array_count": 8,
+    "simd_arrays_per_engine": 1,
+    "cu_per_simd_array": 14,
+    "simd_per_cu": 4,
+    "max_slots_scratch_cu": 32,
+    "vendor_id": 0x1002,
+    "domain": 0,
+    "num_sdma_engines": 2,
+    "num_sdma_queues_per_engine": 8,
+    "num_cp_queues": 24,
+    "max_engine_clk_fcompute": 1700,
+    "num_xcc": 1,
     # Bits 12 and 13 hold the doorbell type; the runtime skips a GPU with an older one.
-    "capability": 2 << 12, "fw_version": 100, "sdma_fw_version": 10,
+    "capability": 2 << 12,
+    "fw_version": 100,
+    "sdma_fw_version": 10,
 }
 
 

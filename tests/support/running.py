@@ -1,7 +1,9 @@
 """Running shell scripts as a user would, and waiting for what they do."""
 
 import json
+import os
 import re
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -9,7 +11,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 PROGRAMS = REPOSITORY / "tests/programs"
 OUTSIDE_DATA = REPOSITORY.parent / "shared/data"
-PATIENCE = 180
+PATIENCE = int(os.environ.get("LAB_PATIENCE", 180))  # seconds
 
 
 def until(condition, what, seconds=PATIENCE):
@@ -19,6 +21,10 @@ def until(condition, what, seconds=PATIENCE):
         assert time.monotonic() < deadline, f"not within {seconds} s: {what() if callable(what) else what}"
         time.sleep(0.05)
     return value
+
+
+def _heed_ctrl_c():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # even if pytest runs in the background
 
 
 class Script:
@@ -36,7 +42,14 @@ class Script:
         with self.out_path.open("a") as out, self.err_path.open("a") as err:
             command = [*prefix, "bash", self.path]
             self.process = subprocess.Popen(
-                command, env=environ, stdin=subprocess.DEVNULL, stdout=out, stderr=err, cwd="/", start_new_session=True
+                command,
+                env=environ,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                cwd="/",
+                start_new_session=True,
+                preexec_fn=_heed_ctrl_c,
             )
         return self
 

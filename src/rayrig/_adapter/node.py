@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 
 _VITAL = ("raylet", "gcs_server")
 _TROUBLE_IN_LOGS = re.compile(rb"^(?:\[[^]]* [CEF] \d+ \d+\]|\w*(?:Error|Exception)\b).*", re.MULTILINE)
+_ASKING_FOR_A_REPORT = re.compile(rb"An unexpected system state has occurred\..*? to fix it\. ")
 
 
 class _Supervisor:
@@ -97,7 +98,7 @@ class _Supervisor:
         names = ["runtime_env_agent", "dashboard_agent", daemon] if daemon == "raylet" else [daemon]
         logs = [files.tail(path, 1 << 16) for name in names for path in log_files(self._spec.temp_dir, name)]
         trouble = dict.fromkeys(line for log in logs for line in _TROUBLE_IN_LOGS.findall(log))
-        return files.last_lines(b"\n".join(trouble), 5)
+        return files.last_lines(_ASKING_FOR_A_REPORT.sub(b"", b"\n".join(trouble)), 5)
 
 
 def _in_background(function: Callable[..., object], *arguments: object) -> None:

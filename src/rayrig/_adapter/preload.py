@@ -22,14 +22,17 @@ _PER_WORKER = {*MASKS, "RAY_JOB_ID", "RAY_RAYLET_PID", "LD_PRELOAD"}
 
 def main() -> None:
     path, *modules = sys.argv[1:]
-    del sys.path[0]
+    users_folder = sys.path.pop(0)  # it may hold a `random.py`, so Ray comes first
     verdict_line = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     environ = dict(os.environ)
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # pools of threads do not survive a fork
     hooks.install()
     with _watching_environ() as names_read:
-        verdict = _import_all(["ray", "ray._private.node", *modules])
+        verdict = _import_all(["ray", "ray._private.node"])
+        sys.path.insert(0, users_folder)
+        verdict = verdict or _import_all(modules)
+        sys.path.remove(users_folder)
     listener = None if verdict else forkserver.bind(path)
     with verdict_line:
         print(json.dumps(verdict), file=verdict_line)

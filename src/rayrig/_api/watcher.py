@@ -1,8 +1,8 @@
 """A program's line to its cluster's head. Over it the program hears of trouble, and the head of its death."""
 
-import _thread
 import asyncio
 import concurrent.futures
+import signal
 import threading
 
 from rayrig._errors import RayrigError
@@ -21,6 +21,7 @@ class Watcher:
         self._record, self._owner = record, owner
         self._access: concurrent.futures.Future[Access] = concurrent.futures.Future()
         self._is_closed = False
+        self._signal = _interrupting_signal()
         self.failure: Failure | None = None
         self._thread = threading.Thread(target=asyncio.run, args=(self._watch(),), name="rayrig", daemon=True)
         self._thread.start()
@@ -68,4 +69,12 @@ class Watcher:
         if not self._is_closed:
             self.failure = failure
             say(f"error: {failure}")
-            _thread.interrupt_main()
+            signal.pthread_kill(threading.main_thread().ident or 0, self._signal)
+
+
+def _interrupting_signal() -> int:
+    """A shell's background jobs ignore SIGINT, so there another signal stands in for it."""
+    if signal.getsignal(signal.SIGINT) != signal.SIG_IGN or threading.current_thread() != threading.main_thread():
+        return signal.SIGINT
+    signal.signal(signal.SIGURG, signal.default_int_handler)
+    return signal.SIGURG

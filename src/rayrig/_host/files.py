@@ -85,5 +85,5 @@ def tail(path: Path, size: int) -> bytes:
 
 
 def last_lines(data: bytes, lines: int = 8) -> str:
-    kept = [line[:300] for line in data.decode(errors="replace").splitlines() if line.strip()]
+    kept = [line[:500] for line in data.decode(errors="replace").splitlines() if line.strip()]
     return "\n".join(kept[-lines:])

@@ -1,0 +1,26 @@
+"""run.py [NAME...]: all benchmarks, or those named. Each compares figures taken in turns in one run."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+LAB_NODES = {"startup": 2, "one_machine": 1, "preload": 1, "nodes": 8, "members": 1}
+OUTSIDE_THE_LAB = ("sampling", "data")
+
+
+def main(names):
+    if unknown := set(names) - {*LAB_NODES, *OUTSIDE_THE_LAB}:
+        sys.exit(f"no benchmark {', '.join(unknown)}; there are: {', '.join([*LAB_NODES, *OUTSIDE_THE_LAB])}")
+    for name in names or [*LAB_NODES, *OUTSIDE_THE_LAB]:
+        print(f"\n{name}", flush=True)
+        command = [sys.executable, "-B", HERE / f"{name}.py"]
+        if name in LAB_NODES:
+            visible = f"LAB_RO={sys.prefix}:{sys.base_prefix}"
+            lab = [HERE.parent / "tests/rig/lab", str(LAB_NODES[name]), "--"]
+            command = ["env", visible, "LAB_TIMEOUT=1800", *lab, "env", f"PYTHONPATH={HERE.parent}/tests", *command]
+        subprocess.run(command, cwd=HERE.parent, check=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,49 @@
+"""Hosts with several networks, false names, proxies and firewalls."""
+
+from pathlib import Path
+
+import pytest
+from support.lab import Batch, firewall, run, sh
+
+
+def add_second_network():
+    sh("ip link add br1 up type bridge")
+    for n in (1, 2):
+        sh(f"ip link add ib{n} master br1 up type veth peer ib0 netns node{n}")
+        sh(f"on node{n} ip addr add 10.88.0.{n}/24 dev ib0; on node{n} ip link set ib0 up")
+
+
+@pytest.mark.lab(2)
+def test_the_chosen_interface_is_rays_nccls_and_gloos():
+    add_second_network()
+    program = "python $P/environment.py NCCL_SOCKET_IFNAME GLOO_SOCKET_IFNAME"
+    command = f"GLOO_SOCKET_IFNAME=eth0 rayrig run --interface ib0 -- {program}"
+    seen = [
+        (node["address"], node["NCCL_SOCKET_IFNAME"], node["GLOO_SOCKET_IFNAME"])
+        for node in Batch(command, "-N2").result()
+    ]
+    assert seen == [("10.88.0.1", "ib0", "eth0"), ("10.88.0.2", "ib0", "eth0")]
+
+
+@pytest.mark.lab(2)
+def test_false_names_a_dead_default_route_and_a_proxy():
+    sh("on node1 ip link add up0 up type veth peer up1; on node1 ip link set up1 up")
+    sh("on node1 ip addr add 10.99.0.1/24 dev up0; on node1 ip route add default via 10.99.0.2")
+    for host, text in (("node1", "127.0.1.1 node1\n"), ("node2", "")):
+        Path(f"/run/lab/hosts.{host}").write_text(f"127.0.0.1 localhost\n{text}")
+        sh(f"on {host} mount --bind /run/lab/hosts.{host} /etc/hosts")
+    proxy = "--env http_proxy=http://127.0.0.1:9 --env https_proxy=http://127.0.0.1:9"
+    script = run(
+        f'rayrig run --hosts node1,node2 {proxy} -- sh -c "python $P/environment.py && ray list nodes"', "login"
+    )
+    assert [node["address"] for node in script.result()] == ["10.77.0.11", "10.77.0.12"]
+    assert "Total: 2" in script.out
+
+
+@pytest.mark.lab(2)
+def test_a_firewall_that_opens_only_the_pinned_ports():
+    for host in ("node1", "node2"):
+        firewall(host, "input", "iifname eth0 tcp flags syn tcp dport != { 22, 21000-21099 } counter drop")
+    script = run("rayrig run --hosts node1,node2 --ports 21000-21099 -- python $P/everywhere.py", "login")
+    assert script.result() == ["node1", "node2"]
+    assert sh("on node1 nft list ruleset; on node2 nft list ruleset").count("counter packets 0 ") == 2

@@ -1,0 +1,96 @@
+"""mpirun, torchrun's variables, PBS's and LSF's host files, and ssh."""
+
+import signal
+from pathlib import Path
+
+import pytest
+from support.lab import firewall, gpus_by_host, one_each, process, run, sh, write
+
+EVERYWHERE = "rayrig run -- python $P/everywhere.py"
+SSH = "rayrig run --on ssh --hosts node1,node2"
+
+
+@pytest.mark.lab(2)
+def test_under_mpirun_with_two_ranks_a_node():
+    command = (
+        "mpirun -x PATH -H node1:2,node2:2 --oversubscribe rayrig run -- python $P/environment.py OMPI_COMM_WORLD_RANK"
+    )
+    seen = run(command, "login").result()
+    assert [(node["host"], node["OMPI_COMM_WORLD_RANK"]) for node in seen] == [("node1", None), ("node2", None)]
+
+
+@pytest.mark.lab(2)
+def test_a_script_started_on_every_rank_runs_once():
+    Path("/home/alice/job.py").write_text("import ray, rayrig\nrayrig.init()\nprint('RESULT', len(ray.nodes()))\n")
+    ranks = "export HOME=$(mktemp -d) RAYRIG_SECRET=s MASTER_ADDR=node1 MASTER_PORT=1 WORLD_SIZE=2"
+    worker, head = (run(f"{ranks} RANK={rank}; python /home/alice/job.py", f"node{rank + 1}") for rank in (1, 0))
+    assert head.result() == 2
+    assert worker.succeeds().out == ""
+
+
+@pytest.mark.lab(2)
+@pytest.mark.parametrize(
+    "variables", ["PBS_JOBID=7.pbs PBS_NODEFILE=~/hosts", "LSB_JOBID=7 LSB_MCPU_HOSTS='node1 1 node2 3'"]
+)
+def test_host_files(variables):
+    Path("/home/alice/hosts").write_text("node1\nnode2\nnode2\nnode2\n")
+    seen = run(f"{variables} WORD=carried rayrig run -- python $P/environment.py WORD").result()
+    assert [(node["host"], node["resources"]["CPU"], node["WORD"]) for node in seen] == [
+        ("node1", 1, "carried"),
+        ("node2", 3, "carried"),
+    ]
+
+
+@pytest.mark.lab(2)
+def test_ssh_carries_a_folder_that_is_not_shared():
+    write(
+        "job.py",
+        """
+        import ray
+        on_node2 = ray.remote(resources={"node:10.77.0.12": 1})(lambda: __import__("mine").WORD)
+        print(input(), ray.get(on_node2.remote()))
+        raise SystemExit(5)
+    """,
+    )
+    prepare = "mkdir /tmp/job; cd /tmp/job; echo 'WORD = 42' > mine.py; cp ~/job.py ."
+    script = run(f"{prepare}; echo typed | {SSH} -- python job.py", "login")
+    assert (script.wait(), script.out) == (5, "typed 42\n"), str(script)
+    assert sh("on node1 ls /tmp; on node2 ls /tmp; ls -A /tmp/job").split() == ["job.py", "mine.py"]
+
+
+@pytest.mark.lab(2)
+def test_signals_cross_ssh_and_a_killed_launcher_leaves_nothing():
+    script = run(f"exec {SSH} -- sh -c 'trap \"echo got it\" USR1; echo waiting; while :; do sleep 0.1; done'", "login")
+    script.says("waiting")
+    launcher = process("rayrig run", None)
+    launcher.send_signal(signal.SIGUSR1)
+    script.says("got it")
+    launcher.kill()
+
+
+@pytest.mark.lab
+def test_a_host_that_ssh_cannot_reach_is_named():
+    script = run("rayrig run --hosts node1,node9 -- echo ran", "login")
+    assert (script.wait(), script.out) == (125, "")
+    assert "node9: ssh exited with status 255" in script.err
+
+
+@pytest.mark.lab(2)
+def test_a_cluster_over_ssh_stays_and_is_reached_through_ssh():
+    """The login host has its own records, and a firewall lets only ssh through."""
+    firewall("login", "output", "oifname br0 tcp dport > 1023 skuid 2001 reject with icmp host-unreachable")
+    home = "export RAYRIG_HOME=/tmp/records"
+    run(f"{home}; rayrig up --hosts node1 --gpus 1 --name far", "login").succeeds()
+    run(f"{home}; rayrig join far --hosts node2 --gpus 2", "login").succeeds()
+    census = run(f"{home}; rayrig exec far -- python $P/census.py", "login").result()
+    assert gpus_by_host(census) == one_each(node1=[0], node2=[0, 1])
+    run(f"{home}; rayrig down far", "login").succeeds()
+    assert run(f"{home}; rayrig ls --json", "login").json() == {"clusters": []}
+
+
+@pytest.mark.lab(2)
+def test_wrap_runs_every_node_and_the_command_inside():
+    """The container here is a namespace of its own, which shows in the variable that it sets."""
+    wrap = "--wrap 'env INSIDE=yes unshare --user --map-current-user --mount'"
+    script = run(f"salloc -N2 --mem=4G rayrig run {wrap} -- python $P/environment.py INSIDE", "login")
+    assert [node["INSIDE"] for node in script.result()] == ["yes", "yes"]

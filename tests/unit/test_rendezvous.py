@@ -1,0 +1,84 @@
+"""The head's port, on loopback."""
+
+import asyncio
+import contextlib
+import os
+
+import pytest
+from msgspec.structs import replace
+
+from rayrig._agent.door import Door
+from rayrig._model.placement import Placement
+from rayrig._model.ticket import Ticket
+from rayrig._rendezvous import meeting
+from rayrig._rendezvous.dial import UnreachableError, dial
+from rayrig._rendezvous.messages import AskStatus, Join, Stop
+from rayrig._settings import Settings
+
+TICKET = Ticket(role="head", name="test", settings=Settings(start_timeout=0.3), loopback=True)
+JOIN = Join(host="a", machine="a")
+
+
+async def echo(channel, message):
+    while message:
+        channel.send(message)
+        message = await channel.receive()
+
+
+async def answer(contact, message):
+    with contextlib.closing(await dial(contact, 5)) as channel:
+        channel.send(message)
+        return await channel.receive()
+
+
+def test_strays_and_oversized_messages_do_no_harm():
+    async def scenario():
+        contact = await Door(TICKET, echo).open()
+        for junk in (b"GET / HTTP/1.1\r\n" * 9, os.urandom(1 << 20)):
+            reader, writer = await asyncio.open_connection(*contact.addresses, *contact.ports)
+            writer.write(junk)
+            with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+                assert len(await reader.read()) <= 40  # the greeting, and then the end
+        for junk in (b"\xff\xff\xff\xff", b"\0\0\0\2{}", b"\0\1\0\0" + b"[" * 65536):
+            channel = await dial(contact, 5)
+            channel.streams[1].write(junk)
+            assert await channel.receive() is None
+        assert await answer(contact, Stop(3)) == Stop(3)
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize("wrong", [{"secret": "guess"}, {"key": "another job"}])
+def test_only_the_right_secret_and_key_get_in(wrong):
+    async def scenario():
+        await dial(replace(await Door(TICKET, echo).open(), **wrong), 5)
+
+    with pytest.raises(UnreachableError, match="not let in"):
+        asyncio.run(scenario())
+
+
+def test_without_a_secret_only_ranks_get_in_and_only_while_they_meet():
+    ticket = replace(TICKET, placement=Placement(key=f"job {os.getpid()}", rank=0, size=2, head_hint="127.0.0.1"))
+
+    async def scenario():
+        door = Door(ticket, echo)
+        weak = replace(await door.open(), secret=meeting.weak_secret(ticket))
+        assert (await answer(weak, JOIN), await answer(weak, AskStatus())) == (JOIN, None)
+        door.end_meeting()
+        with pytest.raises(UnreachableError):
+            await answer(weak, JOIN)
+
+    asyncio.run(scenario())
+
+
+def test_ranks_meet_through_a_private_file_that_a_restart_does_not_read(tmp_path):
+    ticket = replace(TICKET, placement=Placement(key="job/0", rank=0, size=2))
+
+    async def scenario():
+        await Door(ticket, echo).open()
+        (await meeting.find_head(ticket)).close()
+        await meeting.find_head(replace(ticket, placement=replace(ticket.placement, key="job/1")))
+
+    with pytest.raises(meeting.RayrigError, match="rank 0 did not leave its address"):
+        asyncio.run(scenario())
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.rglob("meetings/*")] == [0o600]

@@ -1,0 +1,102 @@
+import codecs
+import re
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import given
+from hypothesis import strategies as st
+from support.running import REPOSITORY
+
+from rayrig import RayrigError
+from rayrig._cli import cli
+from rayrig._settings import Settings, options_of, resolve, to_flags
+from rayrig._units import GIB, format_duration, parse_duration, parse_size
+
+FILE = 'cpus = 1\ngpus = 1\nnodes = 1\nmemory = "1G"\n\n[targets.big]\non = "slurm"\ncpus = 2\ngpus = 2\nnodes = 2\n'
+
+
+def test_arguments_beat_variables_beat_targets_beat_the_file(tmp_path):
+    (tmp_path / "rayrig.toml").write_text(FILE)
+    settings = resolve({"on": "big", "cpus": 4}, environ={"RAYRIG_CPUS": "3", "RAYRIG_GPUS": "3"})
+    assert (settings.on, settings.cpus, settings.gpus, settings.nodes, settings.memory) == ("slurm", 4, 3, 2, GIB)
+
+
+def test_pyproject_is_found_from_a_folder_below(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.rayrig]\nstart-timeout = 9\n")
+    assert resolve({}, folder=tmp_path / "src/deep").start_timeout == 9
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        codecs.BOM_UTF8 + FILE.encode(),
+        FILE.replace("\n", "\r\n").encode(),
+        FILE.encode("utf-16"),
+        f"\n\n{FILE.upper()}\n\n".encode(),
+    ],
+    ids=["BOM", "CRLF", "UTF-16", "upper case"],
+)
+def test_files_as_people_save_them(tmp_path, saved):
+    (tmp_path / "rayrig.toml").write_bytes(saved)
+    assert resolve({"on": "big"}) == Settings(on="slurm", cpus=2, gpus=2, nodes=2, memory=GIB)
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("cpu = 1", "Did you mean 'cpus'"),
+        ("time = '30'", "with its unit"),
+        ("nodes = 0", "from 1 to"),
+        ("version = 2", "version"),
+        ("cpus = ", "not valid TOML"),
+        ("on = 'slrum'", "Did you mean 'slurm'"),
+        ("#" * (2 << 20), "larger than 1 MiB"),
+        ("a = " + "[" * 5000, "rayrig.toml"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, said):
+    (tmp_path / "rayrig.toml").write_text(text)
+    with pytest.raises(RayrigError, match=said):
+        resolve({})
+
+
+def test_flags_give_the_same_settings_again():
+    given = {
+        "cpus": 0,
+        "memory": "1.5G",
+        "time": "90m",
+        "ports": "2000-2999",
+        "fork": False,
+        "resources": ["a=1", "b=2"],
+    }
+    flags = to_flags(resolve(given))
+    assert " ".join(flags) in CliRunner().invoke(cli, ["run", "--dry-run", *flags, "--", "true"]).output
+
+
+@pytest.mark.parametrize("target", ["lumi", "frontier"])
+def test_the_example_targets_make_batch_scripts(target, monkeypatch):
+    monkeypatch.setenv("RAYRIG_SETTINGS", str(REPOSITORY / "examples/rayrig.toml"))
+    script = CliRunner().invoke(cli, ["run", "--on", target, "--dry-run", "--", "true"]).output
+    assert "#SBATCH --gpus-per-node=8" in script
+
+
+def test_every_setting_is_documented():
+    documented = set(
+        re.findall(r"`(--[a-z-]+)", "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md")))
+    )
+    assert {option.flag for option in options_of(Settings).values()} - documented == set()
+
+
+@given(st.integers(1, 3599) | st.integers(60, 1439).map(lambda minutes: minutes * 60))
+def test_durations_are_read_as_they_are_printed(seconds):
+    assert parse_duration(format_duration(seconds)) == seconds
+
+
+@given(st.text(max_size=20) | st.from_regex(r"[0-9.:hmsdgib -]{1,12}", fullmatch=True))
+def test_any_text_is_a_number_or_a_value_error(text):
+    for parse in (parse_size, parse_duration):
+        try:
+            assert parse(text) >= 0
+        except ValueError as error:
+            assert "expected" in str(error)
