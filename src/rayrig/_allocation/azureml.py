@@ -1,50 +1,75 @@
-"""Inside an Azure ML job, under its PyTorch or MPI distribution or none."""
+"""Inside an Azure ML job, under its PyTorch or MPI distribution or none; and on a compute instance."""
 
+import re
+import socket
 from collections.abc import Mapping
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from rayrig._allocation import ranks
-from rayrig._allocation.variables import required
+from rayrig._allocation.variables import optional_number, required
 from rayrig._model.placement import Placement
+
+INSTANCE_FILE = Path("/mnt/azmnt/.nbvm")
+_LARGEST_FILE = 1 << 16
+_IPV4 = re.compile(r"[0-9]+(\.[0-9]+){3}")
 
 
 def detect(environ: Mapping[str, str]) -> Placement | None:
-    run_id = environ.get("AZUREML_RUN_ID")
+    run_id = environ.get("AZUREML_RUN_ID", "").strip()
     if not run_id:
         return None
-    placement = ranks.torchrun(environ) or _mpi(environ)
-    if placement is None:
-        notice = "this Azure ML job has no MPI or PyTorch distribution, so the cluster is this one node"
-        placement = Placement(rank=0, notices=(notice,))
+    # NODE_RANK alone would give all of a node's MPI processes one rank.
+    placement = (None if "RANK" in environ else _mpi(environ)) or ranks.torchrun(environ) or _alone(environ)
     return replace(placement, provider="azureml", key=f"azureml/{run_id}", job_id=run_id)
 
 
 def running_ray(environ: Mapping[str, str]) -> str | None:
     """The address of a cluster that the service has started for this job."""
-    return environ.get("RAY_ADDRESS") if environ.get("AZUREML_RUN_ID") else None
+    if not environ.get("AZUREML_RUN_ID", "").strip():
+        return None
+    if named := environ.get("RAY_ADDRESS", "").strip():
+        return None if named == "local" else named
+    # The service may set no variable, but `ray start` always leaves this note, even once it has gone.
+    address = _text_of(Path(environ.get("RAY_TMPDIR") or environ.get("TMPDIR") or "/tmp", "ray/ray_current_cluster"))
+    host, _, port = address.strip().rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), timeout=3).close()
+    except (OSError, ValueError, OverflowError):
+        return None
+    return address.strip()
 
 
 def published_url(environ: Mapping[str, str], port: int) -> str | None:
     """Where a compute instance's proxy shows one of its ports."""
-    try:
-        lines = Path("/mnt/azmnt/.nbvm").read_text().splitlines() if environ.get("CI_NAME") else []
-    except OSError:
-        return None
-    about = dict(line.strip().split("=", 1) for line in lines if "=" in line)
-    return (
-        f"https://{about['instance']}-{port}.{about['domainsuffix']}"
-        if {"instance", "domainsuffix"} <= {*about}
-        else None
-    )
+    lines = _text_of(INSTANCE_FILE).splitlines() if environ.get("CI_NAME") else []
+    about = {name.strip().lower(): value.strip() for name, _, value in (line.partition("=") for line in lines)}
+    instance, suffix = about.get("instance") or environ.get("CI_NAME"), about.get("domainsuffix")
+    return f"https://{instance}-{port}.{suffix}" if suffix else None
 
 
 def _mpi(environ: Mapping[str, str]) -> Placement | None:
     placement = ranks.open_mpi(environ)
     if placement is None or placement.size == 1:
         return placement
-    head = environ.get("AZ_BATCH_MASTER_NODE", "").rpartition(":")[0]
-    if "AZ_BATCHAI_MPI_MASTER_NODE" in environ or not head:
-        head = required(environ, "AZ_BATCHAI_MPI_MASTER_NODE", "OMPI_COMM_WORLD_RANK")
-    return replace(placement, head_hint=head)
+    named = [environ.get(name, "") for name in ("AZ_BATCHAI_MPI_MASTER_NODE", "AZ_BATCH_MASTER_NODE")]
+    hosts = [host for text in named if (host := text.partition(":")[0].strip())]
+    # An address beats a name, which a container may not be able to look up.
+    head = next(filter(_IPV4.fullmatch, hosts), hosts[0] if hosts else None)
+    return replace(placement, head_hint=head or required(environ, "AZ_BATCHAI_MPI_MASTER_NODE", "OMPI_COMM_WORLD_RANK"))
+
+
+def _alone(environ: Mapping[str, str]) -> Placement:
+    if (optional_number(environ, "WORLD_SIZE") or 1) > 1:
+        required(environ, "RANK", "WORLD_SIZE")
+    notice = "this Azure ML job has no MPI or PyTorch distribution, so the cluster is this one node"
+    return Placement(rank=0, notices=(notice,))
+
+
+def _text_of(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(_LARGEST_FILE)
+    except OSError:
+        return ""
