@@ -82,6 +82,8 @@ def find_running(name: str | None) -> Sighting:
         raise RayrigError(
             f"the cluster {seen.record.name} is still {seen.record.state}", "`rayrig ls` shows when it is up."
         )
+    if not seen.record.contact:
+        raise RayrigError(f"this machine has no line to the head of {seen.record.name}", "`logs` and `down` work.")
     return seen
 
 
@@ -153,7 +155,7 @@ async def _look_at(record: ClusterRecord) -> Sighting:
         with contextlib.suppress(RayrigError):
             is_gone = await asyncio.to_thread(launcher(record.route.scheduler).job_state, record) is None
     if not is_gone:
-        return Sighting(record, trouble=trouble)
+        return Sighting(records.load(record.name) or record, trouble=trouble)  # its launcher may have learnt more
     latest = records.load(record.name)  # the head may have said more as it went
     return Sighting(records.mark_ended(record) if latest == record else latest or replace(record, state="ended"))
 
