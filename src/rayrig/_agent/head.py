@@ -56,6 +56,7 @@ class Head:
             created_at=agent.started_at,
             host=host_name(),
             route=ticket.route,
+            mounts=ticket.mounts,
         )
         agent.on_lost = self._membership.lose_unmet
 

@@ -42,6 +42,7 @@ class Ticket(Struct, frozen=True, kw_only=True):
     helpers: tuple[Helper, ...] = ()
     folder: WorkingFolder | None = None
     environ: Changes = {}
+    mounts: dict[str, str] = {}  # for the record
     loopback: bool = False  # all nodes are on this machine, and Ray listens nowhere else
     divide_host: bool = False  # agents that share a host are nodes of their own
     added: bool = False  # a worker that joins a running cluster, and may leave it again
