@@ -1,0 +1,189 @@
+"""`Ray_On_AML`, for scripts that were written against ray-on-aml 0.1.4 or 0.2.4."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any, ClassVar
+
+from ray_on_aml import _arguments, _job_mode, _translation
+from ray_on_aml._run import JobRun
+from rayrig import Cluster, RayrigError
+from rayrig._adapter import connection
+from rayrig._adapter.hooks import this_node
+from rayrig._api import cluster as api
+from rayrig._host.network import own_addresses
+from rayrig._launchers import Job, azureml
+from rayrig._launchers.azureml.recipe import BUILD_SETTINGS
+from rayrig._say import warn
+from rayrig._settings import Settings, resolve
+
+__all__ = ["Ray_On_AML"]
+
+_USED_IN_A_JOB = {
+    *("master_ip_env_name", "world_rank_env_name", "ray_start_head_args", "ray_start_worker_args"),
+    *("verbosity", "logging_level", "job_timeout"),
+}
+_SPARK_PACKAGES = {  # the successors of 0.1.4's, for Spark 3.5
+    "spark.jars": (
+        "org.apache.hadoop:hadoop-azure:3.3.4",
+        "io.delta:delta-spark_2.12:3.3.2",
+        "com.microsoft.sqlserver:mssql-jdbc:12.8.1.jre11",
+    )
+}
+
+
+class Ray_On_AML:
+    """Takes the arguments of either release. Where the two differ, 0.1.4 counts until one of 0.2.4's own is used."""
+
+    _latest: ClassVar[Cluster | None] = None  # running a notebook's cell again makes a new object
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self._given, self._is_newer = _arguments.of_constructor(arguments, options)
+        self._cluster: Cluster | None = None
+        self._node_type: str | None = None
+        self.compute_cluster: str | None = self._given.get("compute_cluster")
+        self.ws: Any = self._given.get("ws")
+        self.ml_client: Any = self._given.get("ml_client")
+        self.exp_name: str = self._given.get("exp_name", "ray_on_aml")
+        self.headnode_private_ip: str | None = None
+        self.mount_points: dict[str, str] = {}
+        self.cluster_job: Any = None
+        self.run: JobRun | None = None
+
+    def checkNodeType(self) -> str:
+        """One of "interactive", "head" and "worker"."""
+        if self._node_type:  # a node of a cluster no longer has its rank's variables
+            return self._node_type
+        if rank := _job_mode.rank(self._given):
+            return "head" if rank == "0" else "worker"
+        is_in_a_job = os.environ.get("AZUREML_RUN_ID") or this_node.read()
+        return "head" if is_in_a_job and not self.compute_cluster else "interactive"
+
+    def get_ip(self) -> str:
+        return own_addresses()[0]
+
+    def getRay(self, *arguments: Any, **options: Any) -> Any:
+        """The `ray` module, once all nodes are up. In a job, workers get None when the head has ended."""
+        called = _arguments.of_get_ray(arguments, options)
+        given = self._given | called.values
+        self._is_newer |= called.is_newer
+        self._node_type = self.checkNodeType()
+        ray_options = {"logging_level": given.get("logging_level", given.get("verbosity", logging.ERROR))}
+        start = self._start_interactive if self._node_type == "interactive" else self._start_in_job
+        self._cluster = Ray_On_AML._latest = start(given, ray_options)
+        if self._cluster is None:
+            return None
+        self.headnode_private_ip = self._cluster.address.rpartition(":")[0]
+        ray = import_module("ray")
+        if connection.is_connected():
+            _job_mode.allow_one_more_init(ray)
+        else:
+            connection.reread_environment()  # for the token, where the script imported Ray before us
+        return ray
+
+    def getRun(self) -> JobRun | None:
+        return self.run
+
+    def getSpark(
+        self,
+        num_executors: int,
+        executor_cores: int,
+        executor_memory: str | int,
+        base_jar_configs: Mapping[str, Sequence[str]] | None = None,
+        additional_jar_configs: Mapping[str, Sequence[str]] | None = None,
+        additional_spark_configs: Mapping[str, Any] | None = None,
+        app_name: str = "spark",
+        other_configs: Mapping[str, Any] | None = None,
+        placement_group_strategy: str | None = "SPREAD",
+    ) -> Any:
+        """A SparkSession on the cluster. The JARs are Maven coordinates, which Spark fetches."""
+        if self._cluster is None:
+            raise RayrigError("there is no cluster to run Spark on", "Call getRay() first.")
+        configs = {**(additional_spark_configs or {}), **(other_configs or {})}
+        tables = (_SPARK_PACKAGES if base_jar_configs is None else base_jar_configs, additional_jar_configs or {})
+        for key in {key for table in tables for key in table} - {"spark.jars"}:
+            warn(f"the JARs under {key} go into spark.jars.packages, which the driver and all executors load")
+        packages = [jar for table in tables for jars in table.values() for jar in jars]
+        if joined := ",".join(dict.fromkeys(filter(None, [*packages, configs.get("spark.jars.packages")]))):
+            configs["spark.jars.packages"] = joined
+        return self._cluster.spark(
+            num_executors=num_executors,
+            executor_cores=executor_cores,
+            executor_memory=executor_memory,
+            app_name=app_name,
+            configs=configs,
+            placement_group_strategy=placement_group_strategy,
+        )
+
+    def shutdown(self, end_all_runs: bool | None = None) -> None:
+        """`end_all_runs` also ends your other interactive clusters in this experiment, but nobody else's."""
+        if self._cluster:
+            self._cluster.shutdown()
+            self._cluster = None
+        if (not self._is_newer if end_all_runs is None else end_all_runs) and (self.ml_client or self.ws):
+            from rayrig._launchers.azureml import recorded
+
+            recorded.cancel_interactive(resolve({"workspace": self.ml_client or self.ws, "experiment": self.exp_name}))
+
+    def _start_in_job(self, given: Mapping[str, Any], ray_options: dict[str, Any]) -> Cluster | None:
+        if unused := [name for name in given if name not in _USED_IN_A_JOB]:
+            warn(f"{', '.join(unused)}: no effect inside a job, whose nodes and environment are set already")
+        argument = f"ray_start_{self._node_type}_args"
+        ours = {"time": given.get("job_timeout"), **_translation.from_ray_start(given.get(argument, ""), argument)}
+        if this_node.read():  # under `rayrig run`, or a second call
+            return api.init(**ours, **ray_options)
+        with _job_mode.under_usual_names(given):
+            outcome = api.start(resolve({**ours, "on": "here"}), None if self._is_newer else ray_options)
+        if isinstance(outcome, int) and outcome:
+            raise RayrigError(f"the cluster has failed, with status {outcome}", "See the head's log.", status=outcome)
+        return outcome if isinstance(outcome, Cluster) else None
+
+    def _start_interactive(self, given: Mapping[str, Any], ray_options: dict[str, Any]) -> Cluster:
+        if not (self.compute_cluster and (self.ws or self.ml_client)):
+            raise RayrigError("outside a job, Ray_On_AML needs compute_cluster, and ws or ml_client")
+        from rayrig._launchers.azureml import recorded
+
+        for name in {"master_ip_env_name", "world_rank_env_name"} & given.keys():
+            warn(f"{name} has no effect outside a job")
+        ours = _with_one_environment(_translation.for_interactive(given, is_newer=self._is_newer), given)
+        workers, head = (
+            resolve(ours | _translation.from_ray_start(given.get(argument, ""), argument))
+            for argument in ("ray_start_worker_args", "ray_start_head_args")
+        )
+        plan = azureml.plan(Job(settings=workers, owned=True), head)
+        if Ray_On_AML._latest:
+            Ray_On_AML._latest.shutdown()
+        connection.disconnect()
+        started = plan.start()
+        leaves_dialling_to_the_script = self._is_newer and not workers.head_here
+        cluster = api.connected(started, workers, None if leaves_dialling_to_the_script else ray_options, owner=True)
+        self._cluster = cluster
+        assert started.record
+        run = recorded.run_of(started.record).refresh()
+        self.run, self.cluster_job = JobRun(run), run.job
+        literals = {name: str(it) for name, it in given.get("inputs", {}).items() if _translation.is_literal(it)}
+        self.mount_points = literals | cluster.mounts
+        return cluster
+
+
+def _with_one_environment(ours: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """As in 0.2.4, an environment that exists wins over packages, and for one that does not they are used."""
+    if "environment" not in ours:
+        return ours
+    if isinstance(ours["environment"], str) and not _is_registered(resolve(ours)):
+        warn(f"there is no environment {ours['environment']}, so an unnamed one is built")
+        return {name: value for name, value in ours.items() if name != "environment"}
+    if unused := [name for name in given if name.endswith(("_packages", "_dep", "_image", "_support")) and given[name]]:
+        warn(f"{', '.join(unused)}: no effect beside environment")
+    return {name: value for name, value in ours.items() if name not in BUILD_SETTINGS}
+
+
+def _is_registered(settings: Settings) -> bool:
+    from rayrig._launchers.azureml import submission, workspace
+
+    try:
+        submission.registered_environment(workspace.from_settings(settings), settings.environment or "")
+    except workspace.NotFoundError:
+        return False
+    return True

@@ -1,0 +1,131 @@
+"""A job that the workspace has: its state, its tags and logs, why it ended, and ending it."""
+
+import re
+import time
+from typing import Any
+
+from rayrig._errors import RayrigError
+from rayrig._launchers.azureml import logs
+from rayrig._launchers.azureml.brief import EXIT_TAG, GAVE_UP_TAG
+from rayrig._launchers.azureml.tracking import Tracking
+from rayrig._launchers.azureml.workspace import NotFoundError, UnavailableError, Workspace
+from rayrig._model.failure import CLUSTER_FAILED, TIME_LIMIT_REACHED
+
+OVER = ("Completed", "Failed", "Canceled")
+_ENDING = (*OVER, "CancelRequested", "Finalizing")  # the last is storing the outputs
+_CANCEL_SECONDS = 60
+_TAG_SECONDS = 5
+_TIMED_OUT = re.compile(r"\b(job|run)\b.*(timed out|time ?out limit|maximum allowed (run )?duration)", re.IGNORECASE)
+
+
+class Run:
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self.workspace, self.name = workspace, name
+        self._jobs = workspace.client.jobs
+        self.job: Any = None  # the SDK's, as last seen
+        self.tags: dict[str, str] = {}
+        self.log_files: dict[str, str] = {}
+        self._error = ""
+
+    @property
+    def state(self) -> str:
+        return state_of(self.job)
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in OVER
+
+    @property
+    def is_ending(self) -> bool:
+        return self.state in _ENDING
+
+    @property
+    def portal(self) -> str:
+        return str(self.job.studio_url or "")
+
+    def refresh(self) -> "Run":
+        self.job = self.workspace.call(f"look up the job {self.name}", self._jobs.get, self.name)
+        return self
+
+    def refresh_all(self) -> "Run":
+        """The state comes first, so that the logs of a job that is over are whole."""
+        self.refresh()
+        try:
+            # The SDK has no public way to a running job's logs. This also has the tags that nodes have set.
+            details = self.workspace.call(
+                f"read the job {self.name}", lambda: self._jobs._runs_operations.get_run_details(self.name)
+            )
+        except NotFoundError:  # too young
+            return self
+        self.tags = {**(self.job.tags or {}), **(details.tags or {})}
+        self.log_files = dict(details.log_files or {})
+        self._error = getattr(getattr(details.error, "error", None), "message", None) or ""
+        return self
+
+    def tracking(self) -> Tracking:
+        """For trying the credentials that nodes show."""
+        service = (self.job.services or {}).get("Tracking")
+        if not (service and service.endpoint):
+            raise RayrigError(f"the job {self.name} has no tracking service, by which we would know its nodes")
+        return Tracking(service.endpoint, self.name, "")
+
+    def set_tag(self, key: str, value: str) -> None:
+        self.job.tags = {**self.job.tags, key: value}
+        self.workspace.call(f"tag the job {self.name}", self._jobs.create_or_update, self.job)
+
+    def ends_within(self, seconds: float, states: tuple[str, ...] = OVER) -> bool:
+        deadline, pause = time.monotonic() + seconds, 0.2
+        while self.refresh().state not in states and time.monotonic() < deadline:
+            time.sleep(pause)
+            pause = min(pause * 1.5, 5)
+        return self.state in states
+
+    def cancel(self) -> None:
+        """Returns once Azure ML shows that the job is ending."""
+        try:
+            if self.refresh().is_ending:
+                return
+            self.workspace.call(f"cancel the job {self.name}", self._jobs.begin_cancel, self.name, polling=False)
+        except NotFoundError:
+            return
+        except UnavailableError:
+            raise
+        except RayrigError:
+            if not self.refresh().is_ending:  # else it has just ended by itself
+                raise
+        if not self.ends_within(_CANCEL_SECONDS, _ENDING):
+            raise RayrigError(f"the job {self.name} is still {self.state} after it was cancelled", self.portal)
+
+    def exit_status(self) -> int:
+        """Of a job that is over. Azure ML itself knows only success and failure."""
+        deadline = time.monotonic() + _TAG_SECONDS
+        while self.state == "Failed" and self.reported_status is None and time.monotonic() < deadline:
+            time.sleep(1)
+            self.refresh_all()
+        reported = self.reported_status or 0
+        if self.state == "Completed":
+            return reported
+        if _TIMED_OUT.search(self._error) and reported not in range(1, 128):  # which a signal does not cause
+            return TIME_LIMIT_REACHED
+        return reported or CLUSTER_FAILED
+
+    @property
+    def reported_status(self) -> int | None:
+        status = self.tags.get(GAVE_UP_TAG) or self.tags.get(EXIT_TAG, "")
+        return int(status) if re.fullmatch(r"[0-9]{1,3}", status) else None
+
+    def failure(self, *, without_rank_0: bool = False) -> RayrigError:
+        """For a job that is over, and should not be."""
+        status = self.exit_status() or CLUSTER_FAILED
+        how = {"Completed": "has ended", "Failed": "has failed", "Canceled": "was cancelled"}[self.state]
+        how = "has failed" if GAVE_UP_TAG in self.tags else how  # and then we cancelled it
+        lines = [
+            f"the Azure ML job {self.name} {how}" + (f": {self._error.strip()[:1000]}" if self._error else ""),
+            logs.tails(self.log_files, without_rank_0=without_rank_0),
+        ]
+        return RayrigError("\n".join(filter(None, lines)), self.portal, status=status)
+
+
+def state_of(job: Any) -> str:
+    """Some releases of the SDK give text, and others a member of an enum."""
+    return str(getattr(job.status, "value", job.status) or "Unknown")

@@ -1,0 +1,83 @@
+"""Batch jobs whose ranks really run, with real Ray."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from azureml.standin.jobs import Nodes
+from support.running import until
+
+from rayrig._host import records
+
+RUN = "rayrig run --on azureml --compute cpu --name batch --nodes 2"
+PROGRAM = """
+import importlib.util, json, os, sys, ray
+ray.init()
+data, table, out = sys.argv[1], os.environ["AZURE_ML_INPUT_table"], os.environ["AZURE_ML_OUTPUT_out"]
+look = ray.remote(lambda: [open(f"{data}/a.txt").read(), open(table).read(), os.environ["API_KEY"][::-1]])
+seen = ray.get(look.remote())
+open(f"{out}/token", "w").write(open(os.environ["RAY_AUTH_TOKEN_PATH"]).read())
+print("RESULT", json.dumps([seen, os.path.basename(table), sys.argv[2:], bool(importlib.util.find_spec("azure"))]))
+sys.exit(7)
+"""
+
+
+@pytest.fixture
+def nodes(azure):
+    return azure.run_jobs_on(Nodes(azure))
+
+
+def test_code_data_words_and_status_all_travel_and_no_secret_shows(azure, nodes, shell, either_way):
+    Path("job.py").write_text(PROGRAM)
+    Path("../data").mkdir()
+    Path("../data/a.txt").write_text("folder")
+    Path("../table.csv").write_text("file")
+    mounts = "--inputs data=../data --inputs table=../table.csv --outputs out"
+    words = """'${{inputs.data}}' 'a "b" $(touch x); é' '${{name}}'"""
+    ran = shell(f"API_KEY=not-for-colleagues {RUN} {mounts} --env API_KEY -- python job.py {words}")
+    assert ran.wait() == 7, ran
+    seen = ["folder", "file", "not-for-colleagues"[::-1]]
+    assert ran.results() == [[seen, "table.csv", ['a "b" $(touch x); é', "${{name}}"], False]]
+    assert "batch is up" in ran.err and "rayrig:" not in ran.out
+    assert "no secret" not in ran.err
+    token = (azure.job.folder / "outputs/out/token").read_bytes()
+    public = azure.all_that_colleagues_can_read()
+    assert len(token) == 64 and token not in public and b"not-for-colleagues" not in public
+    assert not azure.job.was_cancelled
+
+
+def test_a_job_that_is_restarted_after_preemption_runs_again(azure, nodes, shell, either_way, tmp_path):
+    mark = tmp_path / "first"
+    script = f"if [ -e {mark} ]; then echo again $GREETING; else echo {'first ' * 200}; touch {mark}; sleep 300; fi"
+    ran = shell(f"{RUN} --env GREETING=hello -- sh -c '{script}'")
+    until(mark.exists, ran.__repr__)
+    azure.job.preempt()
+    assert "again hello\n" in ran.succeeds().out
+
+
+def test_a_detached_job_has_its_output_and_status_later(azure, nodes, shell):
+    shell(f"{RUN} --nodes 1 --detach -- sh -c 'rayrig --version; exit 3'").succeeds()
+    followed = shell("rayrig logs -f batch")
+    assert followed.wait() == 3, followed
+    assert re.fullmatch(r"rayrig [0-9.]+\n", followed.out)
+    assert "distribution" not in followed.err
+
+
+def test_a_node_that_never_comes_is_named_and_the_job_does_not_linger(azure, nodes, shell):
+    nodes.absent = {1}
+    ran = shell(f"{RUN} --start-timeout 2 -- true")
+    assert ran.wait() == 125, ran
+    assert "did not reach the head within 2 s (rank 1)" in ran.err
+    assert not azure.active
+
+
+def test_a_cluster_that_stays_is_found_used_and_ended_by_later_commands(azure, nodes, shell):
+    shell("rayrig up --on azureml --compute cpu --nodes 1 --name lab --detach").succeeds()
+    until(lambda: shell("rayrig ls --json").json()["clusters"][0]["state"] == "running", "the cluster")
+    assert "private_key" not in (records.folder_of("lab") / "record.json").read_text()
+    use = "import ray, rayrig; rayrig.attach(); print('RESULT', ray.get(ray.remote(lambda: 5).remote()))"
+    assert shell(f"python -c {json.dumps(use)}").result() == 5
+    assert azure.active
+    shell("rayrig down lab").succeeds()
+    until(lambda: not azure.active, "the end of the job", 20)

@@ -1,0 +1,309 @@
+"""What is sent and what is refused. No rank runs here: the stand-in's jobs do as each test says."""
+
+import json
+import signal
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from azure.ai.ml import Input, MLClient, Output
+from azure.ai.ml.entities import Environment
+from azure.core.credentials import AccessToken
+from azureml.standin.service import token_of
+from support.running import until
+
+import rayrig
+from rayrig import RayrigError
+from rayrig._host import records
+from rayrig._launchers import Job, clusters, plan
+from rayrig._launchers.azureml import recipe, upload, workspace
+from rayrig._settings import resolve
+
+
+def planned(command=("true",), **settings):
+    return plan(Job(settings=resolve({"on": "azureml", "compute": "cpu", **settings}), command=command))
+
+
+def sent(azure, **settings):
+    return azure.jobs[planned(**settings).start(wait=False).record.route.job_id]
+
+
+def ending(status, log="", error=None, exit_status=None):
+    def play(job):
+        job.log().write_text(log)
+        if exit_status is not None:
+            job.set_tag("rayrig.exit", str(exit_status))
+        job.end(status, error)
+
+    return play
+
+
+def credential(user):
+    return SimpleNamespace(get_token=lambda *_, **__: AccessToken(token_of(user), 4102444800))
+
+
+def test_by_default_five_nodes_get_our_versions_a_time_limit_and_room_for_objects(azure):
+    job = sent(azure)
+    assert job.nodes == 5
+    assert job.definition["distribution"] == {"distributionType": "PyTorch", "processCountPerInstance": 1}
+    assert job.definition["limits"]["timeout"] == "P1DT15M"
+    assert job.definition["resources"]["shmSize"] == "48g"
+    *conda, pip = yaml.safe_load(azure.environment_of(job)["condaFile"])["dependencies"]
+    assert "python={}.{}.{}".format(*sys.version_info) in conda
+    assert f"ray[client,default]=={recipe.environment.ray_version()}" in pip["pip"]
+
+
+@pytest.mark.parametrize(("given", "expected"), [("48gb", "48g"), ("1.5G", "1536m"), (1 << 30, "1g")])
+def test_shm_size_is_sent_as_the_service_spells_it(azure, given, expected):
+    assert sent(azure, shm_size=given).definition["resources"]["shmSize"] == expected
+
+
+@pytest.mark.parametrize(
+    ("size", "image", "devices"),
+    [("Standard_NC24ads_A100_v4", "cuda", False), ("Standard_ND96isr_MI300X_v5", "rocm", True)],
+)
+def test_the_image_suits_the_gpus(azure, size, image, devices):
+    azure.add_compute("gpu", size, 5)
+    job = sent(azure, compute="gpu")
+    assert image in azure.environment_of(job)["image"]
+    assert ("/dev/kfd" in job.definition["resources"].get("dockerArgs", "")) == devices
+
+
+@pytest.mark.parametrize(
+    ("given", "version"),
+    [("mine", "2"), ("mine:1", "1"), ("azureml:mine@latest", "2"), (SimpleNamespace(name="mine", version="1"), "1")],
+)
+def test_a_registered_environment_is_used_as_it_is(azure, given, version):
+    azure.environments |= {("mine", number): {"image": f"mine:{number}"} for number in "12"}
+    assert azure.environment_of(sent(azure, environment=given)) == {"image": f"mine:{version}"}
+
+
+def test_the_sdks_own_objects_are_taken(azure):
+    Path("config.json").unlink()
+    client = MLClient(credential("alice"), *azure.config.values(), enable_telemetry=False)
+    data = Input(type="uri_file", path="azureml://datastores/lake/paths/a.csv", mode="download")
+    model = Output(type="custom_model", mode="upload")
+    job = sent(
+        azure, workspace=client, environment=Environment(image="own:1"), inputs={"a": data}, outputs={"m": model}
+    )
+    assert job.definition["inputs"] == {"a": {"uri": data.path, "mode": "Download", "jobInputType": "uri_file"}}
+    assert job.definition["outputs"] == {"m": {"mode": "Upload", "jobOutputType": "custom_model"}}
+    assert azure.environment_of(job)["image"] == "own:1"
+
+
+def test_a_workspace_of_sdk_v1_brings_its_own_sign_in(azure):
+    Path("config.json").unlink()
+    subscription, group, name = azure.config.values()
+    old = SimpleNamespace(subscription_id=subscription, resource_group=group, name=name, _auth=credential("carol"))
+    sent(azure, workspace=old)
+    assert {request.token for request in azure.requests if "/jobs/" in request.path} == {token_of("carol")}
+
+
+@pytest.mark.parametrize(("vnet", "group"), [("net", "group"), ("network-team/net", "network-team")])
+def test_a_missing_compute_cluster_is_created_but_not_by_a_dry_run(azure, vnet, group):
+    made = planned(compute="new", vm_size="Standard_DS3_v2", vnet=vnet, subnet="ray", nodes=3)
+    assert "to be created" in made.describe()
+    assert {request.method for request in azure.requests} == {"GET"}
+    made.start(wait=False)
+    created = azure.computes["new"]
+    assert (created["scaleSettings"]["minNodeCount"], created["scaleSettings"]["maxNodeCount"]) == (0, 3)
+    assert created["subnet"]["id"].endswith(f"/{group}/providers/Microsoft.Network/virtualNetworks/net/subnets/ray")
+
+
+REFUSED = [
+    ({"nodes": 0}, "whole number from 1"),
+    ({"nodes": 9}, "cpu has at most 8 nodes, and 9"),
+    ({"min_nodes": 6}, "more than the job's 5 nodes"),
+    ({"compute": None}, "needs --compute\nlab has: cpu"),
+    ({"compute": "cpus"}, "Did you mean 'cpu'"),
+    ({"compute": "a/b"}, "bad compute"),
+    ({"compute": "new", "vm_size": "Standard_DS3_v22"}, "Did you mean 'Standard_DS3_v2'"),
+    ({"compute": "new", "vm_size": "Standard_NC24ads_A100_v4", "gpus": 2}, "A100_v4 has 1"),
+    ({"compute": "new", "vm_size": "Standard_DS3_v2", "subnet": "ray"}, "--subnet needs --vnet"),
+    ({"gpus": 1}, "has none"),
+    ({"shm_size": "much"}, "bad shm_size"),
+    ({"object_store": "60G"}, "--shm-size"),
+    ({"workspace": "other"}, "cannot open the workspace other"),
+    ({"environment": "absent"}, "cannot find the environment absent"),
+    ({"environment": "mine", "pip": "torch"}, "--pip cannot change it"),
+    ({"inputs": {"data": "nowhere"}}, "neither here nor an address"),
+    ({"inputs": {"data": "https://store.invalid/a?sv=1&sig=secret"}}, "holds a signature"),
+    ({"inputs": {"x": "."}, "outputs": {"x": None}}, "both an input and an output"),
+    ({"outputs": {"out": "results"}}, "not an address"),
+    ({"command": ("cat", "${{inputs.data}}")}, "not among --inputs"),
+    ({"command": (), "ray_version": "2.50.1"}, "cannot connect to Ray 2.50.1"),
+    ({"code": "nowhere"}, "not a folder"),
+]
+
+
+@pytest.mark.parametrize(("settings", "complaint"), REFUSED, ids=[complaint for _, complaint in REFUSED])
+def test_mistakes_are_refused_before_anything_is_sent(azure, settings, complaint):
+    with pytest.raises(RayrigError, match=complaint):
+        planned(**settings)
+    assert {request.method for request in azure.requests} <= {"GET"}
+
+
+@pytest.mark.parametrize("rules", [b"data/\n*.zip\n_*\n", b"\xef\xbb\xbfdata/\r\n\r\n*.zip\r\n_*"])
+def test_the_upload_leaves_out_what_is_ignored_or_secret(azure, monkeypatch, rules):
+    for name in ("job.py", "lib/é b.py", "data/big", "old.zip", ".env", ".git/HEAD", "env/pyvenv.cfg", "state/token"):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text("x")
+    Path("lib/loop").symlink_to("..")
+    Path(".gitignore").write_bytes(rules)
+    monkeypatch.setenv("RAYRIG_HOME", "state")
+    ours = {"_rayrig/boot.py", "_rayrig/brief.json", "_rayrig/rayrig.zip", ".amlignore"}
+    assert azure.code_of(sent(azure)).keys() == {"job.py", "lib/é b.py", "config.json", ".gitignore", *ours}
+    assert azure.code_of(sent(azure, command=())).keys() == ours
+
+
+def test_a_folder_that_is_too_large_is_refused(azure):
+    with open("checkpoint", "wb") as file:
+        file.truncate(upload.LARGEST_FOLDER + 1)
+    with pytest.raises(RayrigError, match=r"too large.*\n.*\.amlignore"):
+        planned()
+
+
+def test_throttling_and_passing_errors_are_outlasted(azure):
+    azure.on_submit = ending("Completed")
+    azure.faults = [("GET", "/computes/", 429)] * 2 + [("PUT", "/jobs/", 502), ("GET", "/details", 503)]
+    assert planned().run() == 0
+    assert not azure.faults and len(azure.jobs) == 1
+
+
+def test_an_outage_does_not_cancel_a_healthy_job(azure, monkeypatch, capsys):
+    monkeypatch.setattr(workspace, "PATIENCE", 0)
+    azure.on_submit = ending("Completed")
+    azure.faults = [("GET", "/jobs/", 502)] * 4
+    assert planned().run() == 0
+    assert "Still trying" in capsys.readouterr().err
+
+
+def test_a_missing_role_and_a_missing_sign_in_say_what_to_do(azure):
+    azure.faults = [("PUT", "/jobs/", 403)]
+    with pytest.raises(RayrigError, match="cannot submit the job: injected\nAsk for a role"):
+        planned().run()
+    assert not azure.jobs and not records.load_all()[0]
+    (azure.folder / "az-of-alice/az").write_text("#!/bin/sh\necho 'ERROR: Please run az login' >&2; exit 1\n")
+    with pytest.raises(RayrigError, match="Sign in with `az login`"):
+        planned(workspace="second")
+
+
+def test_output_and_status_are_the_commands(azure, either_way, capfd):
+    azure.on_submit = ending("Failed", "rayrig: it is up\n  indented\nno newline", "exited", exit_status=3)
+    assert planned().run() == 3
+    out, err = capfd.readouterr()
+    assert out == "  indented\nno newline" and "rayrig: it is up\n" in err
+
+
+def test_output_is_shown_while_the_job_runs(azure, shell):
+    ran = shell("rayrig run --on azureml --compute cpu -- true").says("the job is Queued")
+    assert "https://portal.azure.invalid/runs/" in ran.err
+    azure.job.status = "Running"
+    azure.job.log().write_bytes("one\n\N{SNOWMAN}".encode()[:-1])
+    ran.says("one\n")
+    azure.job.log().write_bytes("one\n\N{SNOWMAN} two\n".encode())
+    azure.job.end("Completed")
+    assert ran.succeeds().out == "one\n\N{SNOWMAN} two\n"
+
+
+def test_azures_own_time_limit_is_status_124(azure, either_way):
+    azure.on_submit = lambda job: (job.set_tag("rayrig.exit", "143"), job.time_out())
+    with pytest.raises(RayrigError, match="maximum allowed run duration") as raised:
+        planned().run()
+    assert raised.value.status == 124
+
+
+@pytest.mark.parametrize("head_here", [False, True])
+@pytest.mark.parametrize(("status", "words"), [("Canceled", "was cancelled"), ("Failed", "has failed")])
+def test_a_job_that_ends_before_the_cluster_is_up_raises_with_its_log(azure, head_here, status, words):
+    azure.on_submit = ending(status, "No module named torch\n", "Execution failed.", exit_status=1)
+    with pytest.raises(RayrigError, match=rf"(?s){words}: Execution failed.*No module named torch.*https://portal"):
+        rayrig.cluster(on="azureml", compute="cpu", head_here=head_here)
+    assert not clusters.known()
+
+
+def test_a_failed_image_build_shows_that_log(azure):
+    def fail(job):
+        (job.folder / "azureml-logs").mkdir()
+        (job.folder / "azureml-logs/20_image_build_log.txt").write_text("noise\n" * 9000 + "no such package: tocrh\n")
+        job.end("Canceled", "Image build failed.")
+
+    azure.on_submit = fail
+    with pytest.raises(RayrigError, match=r"(?s)Image build failed.*no such package: tocrh") as raised:
+        planned().run()
+    assert len(str(raised.value)) < 1000 and "sig=" not in str(raised.value)
+
+
+@pytest.mark.parametrize("head_here", [False, True])
+@pytest.mark.parametrize("status", ["Queued", "NotResponding"])
+def test_a_job_that_does_not_start_in_time_is_cancelled(azure, head_here, status):
+    azure.on_submit = lambda job: setattr(job, "status", status)
+    with pytest.raises(RayrigError, match=f"not started within 1s, and is {status}"):
+        rayrig.cluster(on="azureml", compute="cpu", head_here=head_here, queue_timeout="1s")
+    assert azure.job.status == "Canceled" and not clusters.known()
+
+
+@pytest.mark.parametrize(
+    ("command", "number"),
+    [("run -- true", signal.SIGINT), ("up", signal.SIGTERM), ("up --head-here", signal.SIGHUP)],
+)
+def test_an_interrupted_start_cancels_its_job(azure, shell, command, number):
+    ran = shell(f"RAYRIG_ON=azureml RAYRIG_COMPUTE=cpu exec rayrig {command}").says("the job is Queued")
+    ran.process.send_signal(number)
+    assert ran.wait() == 128 + number, ran
+    assert azure.job.status == "Canceled" and not clusters.known()
+
+
+def test_a_job_that_cannot_be_cancelled_is_reported_and_stays_listed(azure, capsys):
+    azure.faults = [("POST", "/cancel", 403)]
+    with pytest.raises(RayrigError, match="not started"):
+        planned(name="stuck", queue_timeout="1s").run()
+    assert "rayrig down --on azureml stuck" in capsys.readouterr().err
+    assert [seen.record.name for seen in clusters.known()] == ["stuck"]
+
+
+def sent_by(azure, monkeypatch, user, name, **settings):
+    """From another machine, so that we have no record of it."""
+    with monkeypatch.context() as patch:
+        patch.setenv("RAYRIG_HOME", str(azure.folder / f"home-{name}"))
+        client = MLClient(credential(user), *azure.config.values(), enable_telemetry=False)
+        return sent(azure, workspace=client, name=name, **settings)
+
+
+def test_ls_and_down_find_our_strays_and_leave_a_colleagues_job(azure, shell, monkeypatch, either_way):
+    ours, done = (sent_by(azure, monkeypatch, "alice", name) for name in ("lost", "done"))
+    theirs = sent_by(azure, monkeypatch, "bob", "bobs")
+    done.end("Completed")
+    listed = shell("rayrig ls --on azureml --json").json()["clusters"]
+    assert [(entry["name"], entry["job_id"], entry["state"]) for entry in listed] == [("lost", ours.name, "queued")]
+    shell("rayrig down --on azureml --all").succeeds()
+    assert azure.active == [theirs]
+
+
+def test_colleagues_who_share_a_service_identity_are_told_apart(azure, monkeypatch):
+    token = AccessToken(token_of("robot", upn=None, idtyp="app"), 4102444800)
+    client = MLClient(SimpleNamespace(get_token=lambda *_, **__: token), *azure.config.values(), enable_telemetry=False)
+    tags = set()
+    for user in ("alice", "bob", "alice"):
+        monkeypatch.setenv("LOGNAME", user)
+        tags.add(workspace.from_settings(resolve({"workspace": client})).owner_tag)
+    assert len(tags) == 2
+
+
+def test_a_bare_shutdown_ends_our_own_notebooks_clusters_and_nothing_else(azure, shell, monkeypatch):
+    from ray_on_aml.core import Ray_On_AML
+
+    start = "import rayrig; rayrig.cluster(on='azureml', compute='cpu', experiment='ray_on_aml')"
+    killed = shell(f"exec python -c {json.dumps(start)}").says("the job is Queued")
+    killed.process.kill()
+    lost = azure.job
+    batch = sent_by(azure, monkeypatch, "alice", "batch", experiment="ray_on_aml")
+    theirs = sent_by(azure, monkeypatch, "bob", "bobs", experiment="ray_on_aml")
+    theirs.definition["tags"]["rayrig.kind"] = "interactive"
+    client = MLClient(credential("alice"), *azure.config.values(), enable_telemetry=False)
+    Ray_On_AML("cpu", ml_client=client).shutdown()
+    assert lost in azure.active
+    Ray_On_AML("cpu", ws=client).shutdown()
+    until(lambda: azure.active == [batch, theirs], "one cancellation", 5)
