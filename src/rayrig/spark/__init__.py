@@ -3,14 +3,16 @@
 import os
 import sys
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rayrig._adapter import connection
 from rayrig._errors import RayrigError, need_extra
+from rayrig.data import _place
+from rayrig.data._account import Credential
 from rayrig.spark import _java, _sizes
 
-__all__ = ["start", "stop"]
+__all__ = ["read_delta", "start", "stop"]
 
 _EXECUTORS_START_WITHIN = 300
 _DEFAULTS = {"spark.ui.enabled": "false"}  # the page has no login, and nodes are often shared
@@ -84,6 +86,37 @@ def stop() -> None:
         raydp.stop_spark()
     finally:
         _java.end_driver()
+
+
+def read_delta(
+    address: str | os.PathLike[str],
+    *,
+    credential: Credential = None,
+    version: int | None = None,
+    columns: Sequence[str] | None = None,
+    filter: Any = None,
+) -> Any:
+    """`rayrig.data.read_delta` as a Spark DataFrame. The executors read the files, and need no Delta JARs.
+
+    `Dataset.to_spark` would go through pandas, which rounds large integers in a column that has nulls.
+    """
+    if not _running:
+        raise RayrigError("Spark is not running", "Call rayrig.spark.start() first.")
+    need_extra("spark", "deltalake")
+    from pyspark.sql import SparkSession
+    from pyspark.sql.pandas.types import from_arrow_schema
+
+    from rayrig.data import _delta_read
+
+    schema, parts = _delta_read.plan(_place.find(address, credential, must_exist=True), version, columns, filter)
+
+    def read(numbers: Iterable[Any]) -> Iterator[Any]:
+        for number in (number for batch in numbers for number in batch["id"].to_pylist()):
+            for table in parts[number]():
+                yield from table.to_batches()
+
+    one_row_each = SparkSession.active().range(len(parts), numPartitions=len(parts))
+    return one_row_each.mapInArrow(read, from_arrow_schema(schema, prefer_timestamp_ntz=True))
 
 
 def _wait_for_executors(session: Any, wanted: int) -> None:

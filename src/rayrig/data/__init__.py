@@ -1,0 +1,85 @@
+"""Parquet, CSV and Delta Lake on Azure Blob Storage, ADLS Gen2 or a shared folder, as Ray Datasets.
+
+Every function takes the same `credential`: an account key, a SAS, a connection string, or an Entra
+identity from azure-identity. Without one, the AZURE_STORAGE_* variables apply, then this machine's identity.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+from rayrig._errors import need_extra
+from rayrig.data import _frames, _place
+from rayrig.data._account import Credential
+
+if TYPE_CHECKING:
+    from ray.data import Dataset
+
+__all__ = ["read_csv", "read_delta", "read_parquet", "write_csv", "write_delta", "write_parquet"]
+
+_Address = str | os.PathLike[str]
+# Ray skips all but the first without a word. Synapse writes .parq.
+_PARQUET_ENDINGS = ["parquet", "pq", "parq", "parq.snappy", "parq.gz", "parquet.snappy", "parquet.gzip"]
+
+
+def read_parquet(address: _Address, *, credential: Credential = None, **options: Any) -> "Dataset":
+    """Read a file, or a folder of them. `options` are those of `ray.data.read_parquet`."""
+    place = _place.find(address, credential, must_exist=True)
+    options.setdefault("file_extensions", _PARQUET_ENDINGS)
+    return _frames.ray_data().read_parquet(place.path, filesystem=place.filesystem(), **options)
+
+
+def read_csv(address: _Address, *, credential: Credential = None, **options: Any) -> "Dataset":
+    """Read a file, or a folder of them. `options` are those of `ray.data.read_csv`."""
+    place = _place.find(address, credential, must_exist=True)
+    from rayrig.data import _csv
+
+    return _frames.ray_data().read_csv(place.path, filesystem=place.filesystem(), **_csv.options_for(place) | options)
+
+
+def read_delta(
+    address: _Address,
+    *,
+    credential: Credential = None,
+    version: int | None = None,
+    columns: Sequence[str] | None = None,
+    filter: Any = None,
+) -> "Dataset":
+    """Read a Delta table, by default as it is now. `filter` is a pyarrow expression, and can skip whole files."""
+    need_extra("data", "deltalake", "pyarrow")
+    from rayrig.data import _delta_read, _parts
+
+    _, files = _delta_read.plan(_place.find(address, credential, must_exist=True), version, columns, filter)
+    return _parts.dataset("Delta", files)
+
+
+def write_parquet(data: Any, address: _Address, *, credential: Credential = None, **options: Any) -> None:
+    """Write a Dataset, or a Dask, Spark or pandas frame, to a folder. `options` are `Dataset.write_parquet`'s."""
+    place = _place.find(address, credential)
+    _frames.as_dataset(data).write_parquet(place.path, filesystem=place.filesystem(), **options)
+
+
+def write_csv(data: Any, address: _Address, *, credential: Credential = None, **options: Any) -> None:
+    """Write a Dataset, or a Dask, Spark or pandas frame, to a folder. `options` are `Dataset.write_csv`'s."""
+    place = _place.find(address, credential)
+    _frames.as_dataset(data).write_csv(place.path, filesystem=place.filesystem(), **options)
+
+
+def write_delta(
+    data: Any,
+    address: _Address,
+    *,
+    credential: Credential = None,
+    mode: Literal["create", "append", "overwrite"] = "create",
+    partition_by: Sequence[str] | str | None = None,
+) -> None:
+    """Write a Dataset, or a Dask, Spark or pandas frame, as one commit: a failure leaves the table as it was.
+
+    "create" refuses a table that exists; "append" and "overwrite" create one that does not.
+    """
+    need_extra("data", "deltalake", "pyarrow")
+    _frames.check_mode(mode)
+    from rayrig.data import _delta_write
+
+    columns = [partition_by] if isinstance(partition_by, str) else partition_by
+    _delta_write.write(data, _place.find(address, credential), mode, None if columns is None else list(columns))

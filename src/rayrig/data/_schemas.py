@@ -1,0 +1,65 @@
+"""Fitting Arrow tables to the fewer types that Delta Lake and SQL have."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+
+from rayrig._errors import RayrigError, did_you_mean
+
+_PLAIN = {
+    pa.uint8(): pa.int16(),
+    pa.uint16(): pa.int32(),
+    pa.uint32(): pa.int64(),
+    pa.uint64(): pa.int64(),  # the cast refuses what does not fit
+    pa.float16(): pa.float32(),
+    pa.date64(): pa.date32(),
+    pa.large_string(): pa.string(),
+    pa.string_view(): pa.string(),
+    pa.large_binary(): pa.binary(),
+    pa.binary_view(): pa.binary(),
+}
+
+
+def plain(schema: pa.Schema) -> pa.Schema:
+    return pa.schema([(field.name, _plain_type(field.type)) for field in schema])
+
+
+def common(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """One schema for all blocks. A column with nothing but nulls is text."""
+    try:
+        unified = pa.unify_schemas(list(schemas))
+    except pa.ArrowException as error:
+        raise RayrigError(f"the data's blocks differ in their types: {error}", "Cast the column to one type.") from None
+    return pa.schema([(it.name, pa.string() if pa.types.is_null(it.type) else it.type) for it in unified])
+
+
+def fitted(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Cast without loss. A column that the data lacks is null."""
+    for name in set(table.column_names) - set(schema.names):
+        raise RayrigError(f"the table has no column {name!r}", did_you_mean(name, schema.names))
+    columns = []
+    for field in schema:
+        try:
+            is_there = field.name in table.column_names
+            columns.append(table[field.name].cast(field.type) if is_there else pa.nulls(len(table), field.type))
+        except pa.ArrowException as error:
+            raise RayrigError(f"the column {field.name!r} does not fit the type {field.type}: {error}") from None
+        if columns[-1].null_count and not field.nullable:
+            raise RayrigError(f"the column {field.name!r} has nulls, which the table forbids")
+    return pa.table(columns, schema=schema)
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _plain_type(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    if pa.types.is_timestamp(kind):
+        return pa.timestamp("us", "UTC" if kind.tz else None)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return pa.list_(_plain_type(kind.value_type))
+    if pa.types.is_struct(kind):
+        return pa.struct([(field.name, _plain_type(field.type)) for field in kind])
+    if pa.types.is_map(kind):
+        return pa.map_(_plain_type(kind.key_type), _plain_type(kind.item_type))
+    return _PLAIN.get(kind, kind)
