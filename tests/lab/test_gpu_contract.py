@@ -8,7 +8,9 @@ CENSUS = "rayrig run -- python $P/census.py"
 
 
 @pytest.mark.lab
-@pytest.mark.parametrize(("amdsmi", "flags"), [("", ""), (WITH_AMDSMI, "--gpu-env rocr --preload json")])
+@pytest.mark.parametrize(
+    ("amdsmi", "flags"), [("", ""), (WITH_AMDSMI, "--gpu-env rocr --preload json")], ids=["plain", "forked"]
+)
 def test_each_task_and_actor_sees_exactly_its_own_gpus(amdsmi, flags):
     allocation = [PCI[i] for i in (2, 3, 5, 6)]
     script = run(f"{amdsmi} ROCR_VISIBLE_DEVICES=2,3,5,6 rayrig run {flags} -- python $P/isolation.py")

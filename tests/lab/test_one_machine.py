@@ -48,6 +48,13 @@ def test_a_rehearsal_reaches_no_real_gpu():
 
 
 @pytest.mark.lab
+def test_preloading_a_module_that_starts_the_gpu_runtime_is_refused():
+    script = run("echo 'import labgpu; labgpu.visible()' > eager.py; rayrig run --preload eager -- echo ran")
+    assert (script.wait(), script.out) == (125, "")
+    assert "--preload refuses eager: importing it starts a GPU runtime" in script.err
+
+
+@pytest.mark.lab
 def test_a_gpu_worker_is_bound_to_the_cores_near_its_gpu():
     root = write("/home/machine", MACHINES["mi210x8"])  # whose NUMA node 1 is core 1
     sh(f"chmod -R a+rwX {root}; on node1 mount --bind {root}/sys/devices/system/node /sys/devices/system/node")

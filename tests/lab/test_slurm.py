@@ -32,6 +32,13 @@ def test_nodes_differ_in_which_gpus_they_were_given():
     other.succeeds()
 
 
+@pytest.mark.lab(3, LAB_CONSTRAIN=1)
+def test_gpus_counted_for_the_whole_job_and_spread_unevenly():
+    census = Batch(CENSUS, "-N3 --gpus=5").result()
+    assert sum(map(len, census["gpus"].values())) == 5
+    assert gpus_by_host(census) == one_each(**{host: range(len(seen)) for host, seen in census["gpus"].items()})
+
+
 @pytest.mark.lab(2)
 def test_a_heterogeneous_job_whose_head_has_no_gpu():
     census = Batch(CENSUS, "-w node1 -c1 : -w node2 -c3 --mem=4G --gpus=2").results()[0]

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from rayrig import RayrigError
 from rayrig._allocation import detect, without_ranks
 from rayrig._allocation.hostlist import expand_counts, expand_hosts
+from rayrig._launchers.slurm_commands import parse_gpus
 from rayrig._units import MIB
 
 BATCH = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n[08-10]", "SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_CPU": "500"}
@@ -43,6 +44,16 @@ def test_slurm_gives_hosts_and_a_grant():
     placement = detect(TASK)
     assert placement.hosts == ("n08", "n08", "n09", "n10")
     assert (placement.grant.cpus, placement.grant.memory, placement.grant.no_gpus) == (4, 2000 * MIB, True)
+
+
+def test_each_nodes_gpus_are_read_from_the_jobs_details():
+    details = (
+        "   NumNodes=4 GRES=x\n"
+        "     Nodes=n[1-2] CPU_IDs=0-1 Mem=200 GRES=gpu:mi250:3(IDX:0,4-5),nvme:1(CNT:1)\n"
+        "     Nodes=n3 CPU_IDs=0 Mem=100 GRES=\n"
+        "     Nodes=n4 CPU_IDs=0 Mem=100 GRES=gpu:a:1(IDX:0),gpu:b:1(IDX:3)\n"
+    )
+    assert parse_gpus(details) == {"n1": 3, "n2": 3, "n3": 0, "n4": 2}
 
 
 def test_no_two_jobs_steps_or_restarts_share_a_key():

@@ -31,8 +31,13 @@ def bind(path: str) -> socket.socket:
     return listener
 
 
-def serve(listener: socket.socket, accepts: Callable[[Request], bool] = lambda _: True) -> Request:
-    """Runs until it is killed. Returns in each fork, which then looks as if its proxy had been the script."""
+def serve(
+    listener: socket.socket, accepts: Callable[[Request], bool] = lambda _: True, idle: float | None = None
+) -> Request:
+    """Returns in each fork, which then looks as if its proxy had been the script.
+
+    The server itself runs until it is killed, or has had no fork for `idle` seconds.
+    """
     gc.freeze()  # a collection in a fork would copy every page that holds an object
     woken, waker = socket.socketpair()
     waker.setblocking(False)
@@ -43,7 +48,11 @@ def serve(listener: socket.socket, accepts: Callable[[Request], bool] = lambda _
     selector.register(listener, selectors.EVENT_READ)
     selector.register(woken, selectors.EVENT_READ)
     while True:
-        for key, _ in selector.select():
+        events = selector.select(None if proxies else idle)
+        if not events:
+            os.unlink(listener.getsockname())
+            os._exit(0)
+        for key, _ in events:
             if key.fileobj is woken:
                 woken.recv(4096)
             elif key.fileobj is not listener:  # a proxy was killed, and that was meant for its fork
@@ -72,7 +81,7 @@ def serve(listener: socket.socket, accepts: Callable[[Request], bool] = lambda _
 def run_script(request: Request) -> None:
     from ray._raylet import Config
 
-    Config.initialize("")  # Ray's core read its variables, RAY_JOB_ID among them, when it was loaded
+    Config.initialize("")  # Ray's core read its settings when it was loaded
     sys.argv = list(request.argv)
     sys.path.insert(0, os.path.dirname(request.argv[0]))
     runpy.run_path(request.argv[0], run_name="__main__")

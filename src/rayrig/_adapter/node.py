@@ -10,7 +10,6 @@ import json
 import os
 import re
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -22,6 +21,7 @@ from typing import IO, TYPE_CHECKING
 import msgspec
 
 from rayrig._adapter import demand, forkserver, hooks
+from rayrig._adapter.boot._rayrig_proxy import worker_server
 from rayrig._host import files, limits, processes
 from rayrig._host.environ import apply
 from rayrig._model.node import GcsUp, NodeDown, NodeEvent, NodeSpec, StartDashboard
@@ -29,6 +29,7 @@ from rayrig._model.node import GcsUp, NodeDown, NodeEvent, NodeSpec, StartDashbo
 if TYPE_CHECKING:
     from rayrig._adapter.daemons import Daemons
 
+_FIRST_JOB = "01000000"
 _VITAL = ("raylet", "gcs_server")
 _TROUBLE_IN_LOGS = re.compile(rb"^(?:\[[^]]* [CEF] \d+ \d+\]|\w*(?:Error|Exception)\b).*", re.MULTILINE)
 _ASKING_FOR_A_REPORT = re.compile(rb"An unexpected system state has occurred\..*? to fix it\. ")
@@ -63,9 +64,9 @@ class _Supervisor:
     def _start_preloader(self) -> IO[bytes] | None:
         if not self._spec.preload:
             return None
-        path = os.environ["_RAYRIG_WORKER_SERVER"] = os.path.join(self._spec.temp_dir, "workers.sock")
-        command = [sys.executable, "-m", "rayrig._adapter.preload", path, *self._spec.preload]
-        return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE).stdout
+        os.environ["_RAYRIG_PRELOAD"] = ",".join(self._spec.preload)
+        os.environ["_RAYRIG_WORKER_SERVERS"] = os.path.join(self._spec.temp_dir, "workers-")
+        return worker_server({**os.environ, "RAY_JOB_ID": _FIRST_JOB})[1]
 
     def _watch_daemons(self) -> None:
         while True:

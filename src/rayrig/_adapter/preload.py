@@ -1,10 +1,11 @@
-"""preload SOCKET MODULE...: the fork server for workers. Its first line of output is its verdict."""
+"""preload FD: the fork server for one job's workers, on a listening socket. Its first line of output is its verdict."""
 
 import contextlib
 import functools
 import importlib
 import json
 import os
+import socket
 import sys
 import threading
 from collections.abc import Iterator
@@ -17,11 +18,13 @@ from rayrig._adapter.hooks.this_node import MASKS
 # Native code reads these as it loads, where we cannot watch it.
 _READ_BY_LOADERS = ("LD_", "PYTHON", "OMP_", "MKL_", "KMP_", "OPENBLAS_", "TORCH", "PYTORCH", "MALLOC_", "GLIBC_")
 # The raylet or our hooks set these for each worker, and nothing relies on their value at import.
-_PER_WORKER = {*MASKS, "RAY_JOB_ID", "RAY_RAYLET_PID", "LD_PRELOAD"}
+_PER_WORKER = {*MASKS, "RAY_RAYLET_PID", "LD_PRELOAD"}
+_IDLE_SECONDS = 120  # without workers, after which its job has probably ended
 
 
 def main() -> None:
-    path, *modules = sys.argv[1:]
+    listener, modules = socket.socket(fileno=int(sys.argv[1])), os.environ["_RAYRIG_PRELOAD"].split(",")
+    listener.set_inheritable(False)
     users_folder = sys.path.pop(0)  # it may hold a `random.py`, so Ray comes first
     verdict_line = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
@@ -33,14 +36,14 @@ def main() -> None:
         sys.path.insert(0, users_folder)
         verdict = verdict or _import_all(modules)
         sys.path.remove(users_folder)
-    listener = None if verdict else forkserver.bind(path)
-    with verdict_line:
+    with contextlib.suppress(OSError), verdict_line:
         print(json.dumps(verdict), file=verdict_line)
-    if listener:
-        request = forkserver.serve(listener, functools.partial(_same_as_plain, environ, names_read))
-        _reseed()
-        _size_thread_pools_like_a_plain_worker()
-        forkserver.run_script(request)
+    if verdict:
+        os._exit(0)  # the socket's file stays, so that no worker starts another server
+    request = forkserver.serve(listener, functools.partial(_same_as_plain, environ, names_read), _IDLE_SECONDS)
+    _reseed()
+    _size_thread_pools_like_a_plain_worker()
+    forkserver.run_script(request)
 
 
 def _import_all(modules: list[str]) -> dict[str, str]:

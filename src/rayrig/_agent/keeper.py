@@ -23,6 +23,7 @@ from rayrig._model.ticket import Ticket
 def keep(ticket: Ticket, console: Console) -> int:
     """Play the ticket's role to its end, and return the exit status."""
     scratch = files.make_scratch(ticket.settings.temp_dir)
+    _put_our_python_on_the_path()
     limits.raise_soft_limits()
     processes.adopt_orphans()
     not_ours = [child.pid for child in processes.descendants()]  # from before an `exec`, such as a `tee`
@@ -50,6 +51,13 @@ def keep(ticket: Ticket, console: Console) -> int:
     if ticket.role == "head" and (record := records.load(ticket.name)):
         records.mark_ended(record, exit_status=failure.status, failure=failure)
     return failure.status
+
+
+def _put_our_python_on_the_path() -> None:
+    """Where no virtual environment is active, as over ssh, the command's `python` must still be the cluster's."""
+    ours, path = os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)
+    if ours not in path.split(os.pathsep):
+        os.environ["PATH"] = os.pathsep.join([ours, path])
 
 
 def _pass_on(number: int, to_agent: int) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import select
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -106,7 +105,6 @@ def main() -> int:
         label = ticket.label or label
         if ticket.detach:
             _leave_the_terminal(ticket)
-        _put_our_python_on_the_path()
         with folder.entered(ticket.folder, console.receive_folder, label):
             return keeper.keep(ticket, console)
     except RayrigError as error:
@@ -125,13 +123,6 @@ def _redirect(stream: int, path: Path | str, flags: int) -> None:
     opened = os.open(path, flags, 0o600)
     os.dup2(opened, stream)
     os.close(opened)
-
-
-def _put_our_python_on_the_path() -> None:
-    """Over ssh no virtual environment is active, and the command's `python` must be the cluster's."""
-    ours, path = os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)
-    if ours not in path.split(os.pathsep):
-        os.environ["PATH"] = os.pathsep.join([ours, path])
 
 
 def _exists(pid: int) -> bool:

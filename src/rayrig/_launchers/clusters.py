@@ -48,7 +48,7 @@ def known(*, ended: bool = False) -> list[Sighting]:
     listed, problems = records.load_all()
     for problem in problems:
         warn(str(problem))
-    return [seen for seen in look_at(listed) if ended or seen.record.state != "ended"]
+    return [seen for seen in look_at([it for it in listed if not it.joins]) if ended or seen.record.state != "ended"]
 
 
 def adopt_strays(settings: Settings) -> None:
@@ -127,6 +127,9 @@ def stop(record: ClusterRecord, *, force: bool = False) -> None:
         raise RayrigError(f"cannot reach the cluster {record.name} ({trouble})", remedy)
     if (latest := records.load(record.name)) and latest.state != "ended":
         records.mark_ended(latest)
+    for addition in records.load_all()[0]:
+        if addition.joins == record.name:  # it may still be queued
+            stop(addition)
 
 
 def _named(name: str, ended: bool) -> Sighting:

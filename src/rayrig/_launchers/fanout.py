@@ -4,12 +4,14 @@ import os
 import re
 import shlex
 import shutil
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rayrig._allocation import slurm
 from rayrig._host import ssh
 from rayrig._host.network import host_name, same_host
+from rayrig._launchers import slurm_commands
 from rayrig._launchers.agent_command import agent_command
 from rayrig._model.gpu import MASK_VARIABLES, ROCR
 from rayrig._model.placement import Placement
@@ -18,8 +20,8 @@ from rayrig._settings import Settings
 
 # The job's own task layout would otherwise apply to our step of one agent per node.
 _STEP_LAYOUT = re.compile(
-    r"(SLURM|SRUN)_(NTASKS.*|NPROCS|CPUS_PER_(TASK|GPU)|TRES_(PER_TASK|BIND)|GPUS|GPUS_(PER_TASK|ON_NODE)|JOB_GPUS"
-    r"|(CPU|GPU|MEM)_BIND.*|DISTRIBUTION|LABELIO|STD(IN|OUT|ERR)MODE|EXACT|EXCLUSIVE|HINT|STEP_?ID|STEP_.*|PTY_.*)"
+    r"(SLURM|SRUN)_(NTASKS.*|NPROCS|CPUS_PER_(TASK|GPU)|TRES_(PER_TASK|BIND)|GPUS|GPUS_(PER_.*|ON_NODE)|JOB_GPUS"
+    r"|GRES|(CPU|GPU|MEM)_BIND.*|DISTRIBUTION|LABELIO|STD(IN|OUT|ERR)MODE|EXACT|EXCLUSIVE|HINT|STEP_?ID|STEP_.*|PTY_.*)"
 )
 _OF_ONE_HOST = re.compile(r"HOSTNAME|HOST|TMPDIR|DISPLAY|SHLVL|_|SSH_.*|XDG_(RUNTIME|SESSION)_.*|.*_VISIBLE_DEVICES")
 _SRUN = (
@@ -63,21 +65,31 @@ def step_environ() -> Changes:
 
 
 def _in_slurm(placement: Placement, agent: tuple[str, ...]) -> Starts:
-    groups = slurm.host_groups(os.environ)
+    if placement.rank:
+        return Starts()
+    components = slurm.host_groups(os.environ)
+    component_of = {host: number for number, hosts in enumerate(components) for host in hosts}
+    # A step inherits the job's request, such as a GPU for each task, and not what each node was given.
+    gpus = slurm_commands.gpus_by_host(placement.job_id or "")
+    ours = slurm.this_node(os.environ)
+    head = ours or components[0][0]
 
     def step(hosts: Sequence[str]) -> Helper:
-        group = next((number for number, members in enumerate(groups) if hosts[0] in members), 0)
-        where = [f"--het-group={group}"] if len(groups) > 1 else [f"--jobid={placement.job_id}"]
-        where += [f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", f"--nodelist={','.join(hosts)}"]
-        unbuffered = ["--unbuffered"] if hosts[0] == head else []
-        return Helper(argv=(*_SRUN, *where, *unbuffered, *agent), hosts=tuple(hosts), environ=step_environ())
+        options = [f"--het-group={component_of[hosts[0]]}"] if components[1:] else [f"--jobid={placement.job_id}"]
+        options += [f"--nodes={len(hosts)}", f"--ntasks={len(hosts)}", f"--nodelist={','.join(hosts)}"]
+        if any(gpus.values()):
+            options.append(f"--gres=gpu:{gpus[hosts[0]]}" if gpus.get(hosts[0]) else "--gres=none")
+        if hosts[0] == head:
+            options.append("--unbuffered")
+        return Helper(argv=(*_SRUN, *options, *agent), hosts=tuple(hosts), environ=step_environ())
 
-    ours = slurm.this_node(os.environ)
-    head = ours or (placement.hosts or groups[0])[0]
-    if placement.rank is not None:
+    if placement.rank == 0:
         return Starts(on_head=step([head]).argv)
-    rest = ([host for host in group if host in placement.hosts and host != head] for group in groups)
-    return Starts(None if ours else step([head]), tuple(step(hosts) for hosts in rest if hosts), step([head]).argv)
+    alike = defaultdict(list)
+    for host in placement.hosts:
+        if host != head:
+            alike[component_of[host], gpus.get(host)].append(host)
+    return Starts(None if ours else step([head]), tuple(map(step, alike.values())), step([head]).argv)
 
 
 def _remote_shell(provider: str, host: str, agent: tuple[str, ...]) -> Helper:

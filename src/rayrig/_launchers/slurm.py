@@ -103,7 +103,12 @@ class Submission:
                 self._id = answer.splitlines()[-1].partition(";")[0]
                 route = Route(launcher="slurm", scheduler="slurm", job_id=self._id)
                 self._queued = ClusterRecord(
-                    name=self._folder_name, state="queued", provider="slurm", created_at=time.time(), route=route
+                    name=self._folder_name,
+                    state="queued",
+                    provider="slurm",
+                    created_at=time.time(),
+                    route=route,
+                    joins=self._name if self._job.joins else None,
                 )
                 if not records.load(self._folder_name):  # the job may have been quicker
                     records.save(self._queued)

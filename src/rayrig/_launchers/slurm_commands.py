@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from rayrig._allocation.hostlist import expand_hosts
 from rayrig._errors import RayrigError
 
 _ANSWER_SECONDS = 60
@@ -54,6 +55,22 @@ def job_state(job_id: str) -> JobState:
     status, _, signal = fields.get("ExitCode", "0:0").partition(":")
     exit_code = int(status) or (int(signal) and 128 + int(signal))
     return JobState(fields.get("JobState", "UNKNOWN"), fields.get("Reason", ""), exit_code)
+
+
+def gpus_by_host(job_id: str) -> dict[str, int]:
+    """Nothing if Slurm will not say."""
+    try:
+        return parse_gpus(run(["scontrol", "--details", "show", "job", job_id]))
+    except RayrigError:
+        return {}
+
+
+def parse_gpus(details: str) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for hosts, gres in re.findall(r"^\s+Nodes=(\S+) .*\bGRES(?:_IDX)?=(\S*)", details, re.MULTILINE):
+        indices = re.findall(r"(?:^|,)gpu[^(,]*\(IDX:([0-9,-]+)\)", gres)
+        counts |= dict.fromkeys(expand_hosts(hosts), sum(len(expand_hosts(f"[{spans}]")) for spans in indices))
+    return counts
 
 
 def ask_end_time(job_id: str) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ def script(job: Job, name: str, outputs: tuple[Path, Path]) -> str:
         *(["--", *job.command] if job.command else []),
     ]
     lines = [
-        "#!/bin/bash -l" if settings.setup else "#!/bin/bash",
+        "#!/bin/bash",
         *(f"#SBATCH {shlex.join(option)}" for option in options(job, name, outputs)),
         *(f"{{ {line}\n}} || exit" for line in settings.setup),
         f"exec {shlex.join(words)}",

@@ -47,6 +47,7 @@ class ClusterRecord(Struct, frozen=True, kw_only=True):
     client_port: int | None = None
     dashboard_port: int | None = None
     mounts: dict[str, str] = {}  # where the nodes see a job's inputs and outputs
+    joins: str | None = None  # this is no cluster, but a job that adds nodes to that one
     exit_status: int | None = None
     failure: Failure | None = None
     logs: str | None = None

@@ -10,6 +10,11 @@ import signal
 import socket
 import sys
 
+TYPE_CHECKING = False  # each import costs every worker time
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import IO, Any
+
 
 def stand_in(server_path: str, argv: "list[str]") -> None:
     """Returns only if the server is absent or declines."""
@@ -18,7 +23,7 @@ def stand_in(server_path: str, argv: "list[str]") -> None:
             oom_score = file.read()
         request = marshal.dumps((sys.executable, argv, dict(os.environ), os.getcwd(), os.nice(0), oom_score))
         with socket.socket(socket.AF_UNIX) as server:
-            server.settimeout(60)
+            server.settimeout(240)  # it may still be importing
             server.connect(server_path)
             socket.send_fds(server, [len(request).to_bytes(4, "big")], [0, 1, 2])
             server.sendall(request)
@@ -27,6 +32,25 @@ def stand_in(server_path: str, argv: "list[str]") -> None:
                 _wait_for(pid, server)
     except OSError:
         return
+
+
+def worker_server(environ: "Mapping[str, str]") -> "tuple[str, IO[bytes] | None]":
+    """The socket of this job's server and, if we are the first to ask and so start it, its output.
+
+    Each job needs its own, because Ray's core reads RAY_JOB_ID once, as it is loaded.
+    """
+    path = f"{environ['_RAYRIG_WORKER_SERVERS']}{environ['RAY_JOB_ID']}"
+    with socket.socket(socket.AF_UNIX) as listener:
+        try:
+            listener.bind(path)
+        except OSError:
+            return path, None
+        listener.listen(1024)
+        import subprocess
+
+        command = [sys.executable, "-m", "rayrig._adapter.preload", str(listener.fileno())]
+        pipes: Any = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "pass_fds": [listener.fileno()]}
+        return path, subprocess.Popen(command, env=environ, start_new_session=True, **pipes).stdout
 
 
 def _wait_for(pid: int, server: socket.socket) -> None:

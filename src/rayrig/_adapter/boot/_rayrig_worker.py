@@ -5,8 +5,9 @@ import runpy
 import sys
 
 if __name__ == "__main__":
-    if (server := os.environ.get("_RAYRIG_WORKER_SERVER")) and "ray" not in sys.modules:
-        __import__("_rayrig_proxy").stand_in(server, sys.argv)
+    if os.environ.get("_RAYRIG_PRELOAD") and os.environ.get("RAY_JOB_ID") and "ray" not in sys.modules:
+        proxy = __import__("_rayrig_proxy")
+        proxy.stand_in(proxy.worker_server(os.environ)[0], sys.argv)
     __import__("_rayrig_locate").load_rayrig()
     from rayrig._adapter import hooks
     from rayrig._adapter.hooks import this_node, worker
