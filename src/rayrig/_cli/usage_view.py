@@ -113,9 +113,8 @@ def _node_troubles(node: NodeStatus) -> Iterator[str]:
 def _troubles(gpu: GpuUse) -> Iterator[tuple[Flag, str]]:
     for process in gpu.processes if "intruder" in gpu.flags else ():
         if process.intruder:
-            name = f" ({printable(process.name)})" if process.name else ""
-            memory = f" and has {format_size(process.memory_used)} on it" if process.memory_used else ""
-            yield "intruder", f"intruder: pid {process.pid}{name} does not hold this GPU{memory}"
+            known = ", ".join(filter(None, [process.name, format_size(used) if (used := process.memory_used) else ""]))
+            yield "intruder", printable(f"intruder: pid {process.pid} ({known or '?'}) does not hold this GPU")
     if "unreserved" in gpu.flags:
         yield "unreserved", f"unreserved: {gpu.busy_percent}% busy without a reservation"
     if "idle" in gpu.flags:

@@ -1,8 +1,10 @@
 """What GPUs are doing, from AMD's sysfs files and NVIDIA's NVML. Any of these calls may hang on a sick GPU."""
 
+import contextlib
 import functools
 import glob
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,6 +46,18 @@ def tenants_of(gpus: Sequence[Gpu], root: Path) -> dict[str, Tenants]:
             if (used := _number(f"{folder}/{pid}/vram_{gpu.kfd_id}") or 0) > _TOKEN_MEMORY:
                 found[gpu.key][int(pid)] = used
     return found
+
+
+def uncorrectable_errors(gpu: Gpu, root: Path) -> int:
+    """Since the driver was loaded; 0 where there are no counters."""
+    if gpu.vendor == "nvidia":
+        kind = (_nvml().NVML_MEMORY_ERROR_TYPE_UNCORRECTED, _nvml().NVML_VOLATILE_ECC)
+        return int(_ask_nvml("TotalEccErrors", gpu, *kind) or 0)
+    total = 0
+    for block in amd_device_folder(gpu, root).glob("ras/*_err_count"):
+        with contextlib.suppress(OSError):
+            total += sum(map(int, re.findall(rb"^ue: *([0-9]{1,18})", block.read_bytes(), re.MULTILINE)))
+    return total
 
 
 def amd_device_folder(gpu: Gpu, root: Path) -> Path:
