@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rayrig._gpus import amd, masks, nvidia, pretend
+from rayrig._gpus import amd, masks, nvidia, pretend, recording
 from rayrig._model.gpu import CUDA, ROCR, Gpu, Hidden, Inventory
 from rayrig._settings import Settings
 
@@ -19,10 +19,17 @@ def system_root(environ: Mapping[str, str] = os.environ) -> Path:
 
 
 def take_inventory(settings: Settings, environ: Mapping[str, str] = os.environ) -> Inventory:
+    if settings.rehearse and pretend.is_a_file(settings.rehearse):
+        recorded = recording.load(Path(settings.rehearse.strip()).expanduser())
+        return select(recording.pretend_inventory(recorded), recorded.environ, settings)
     if settings.rehearse:
         return pretend.rehearse(settings.rehearse)
-    root = system_root(environ)
-    return select(_one_vendor(amd.discover(root), nvidia.discover(root), settings), environ, settings)
+    return select(discover(settings, system_root(environ)), environ, settings)
+
+
+def discover(settings: Settings, root: Path) -> Inventory:
+    """A machine's GPUs, before any mask."""
+    return _one_vendor(amd.discover(root), nvidia.discover(root), settings)
 
 
 def select(found: Inventory, environ: Mapping[str, str], settings: Settings) -> Inventory:

@@ -1,5 +1,6 @@
 """Pretend GPUs of well-known machines, for `--rehearse`."""
 
+import os
 import re
 from typing import NamedTuple
 
@@ -32,13 +33,20 @@ MACHINES = {
 }
 
 
+def is_a_file(description: str) -> bool:
+    """As opposed to a type, which wins over a file of its name."""
+    text = description.strip()
+    return text.partition(":")[0].lower() not in MACHINES and ("/" in text or "." in text or os.path.exists(text))
+
+
 def rehearse(description: str) -> Inventory:
     match = re.fullmatch(r"(\w+)(?::([0-9]{1,4}))?", description.strip().lower())
     machine = MACHINES.get(match[1]) if match else None
     if not match or not machine or not 1 <= (count := int(match[2] or machine.gpus)) <= MOST_GPUS:
         raise RayrigError(
             f"cannot rehearse {description!r}",
-            f"Give a type and from 1 to {MOST_GPUS} GPUs, such as mi250x:8. Types: {', '.join(MACHINES)}.",
+            f"Give a type and from 1 to {MOST_GPUS} GPUs, such as mi250x:8, or a file from `rayrig doctor --record`. "
+            f"Types: {', '.join(MACHINES)}.",
             status=USAGE_STATUS,
         )
     gpus = tuple(

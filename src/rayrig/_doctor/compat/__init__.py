@@ -1,0 +1,1 @@
+"""Whether AMD has validated a stack of GPU, ROCm, PyTorch, Ray and Python."""

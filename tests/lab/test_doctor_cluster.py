@@ -1,0 +1,66 @@
+"""`doctor --cluster` against AMD's real runtime, on healthy nodes and on ones with a fault."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support import lab
+from support.machines import PCI, device_folder
+
+pytestmark = pytest.mark.lab(2)
+WITH_HIP = "export ROCM_PATH=/var/cache/gpu-lab/rocm"
+
+
+def failing(script):
+    assert script.wait() == 1, str(script)
+    return {finding["id"]: finding["evidence"] for finding in json.loads(script.out)["findings"]}
+
+
+def test_a_healthy_job_is_proved():
+    text = lab.run(f"{WITH_HIP}; rayrig doctor --cluster --on slurm --nodes 2 --gpus 2 --cpus 4 --memory 8G", "login")
+    for proved in (
+        "An actor ran on 2 of 2 nodes.",
+        "For 4 of 4 GPUs the runtime shows the one assigned, and no two are the same.",
+        "HIP 6.3",
+        "Each node reaches every other.",
+        "A Gloo all-reduce over 2 CPU ranks gives the right sum.",
+    ):
+        assert proved in text.succeeds().out, str(text)
+
+
+@pytest.mark.lab(3)
+def test_wrong_gpus_a_sick_one_and_a_firewall_are_each_found_on_their_node():
+    # A site's start-up file that resets the mask, or crashes, just as the runtime is about to be loaded.
+    site = Path("/home/alice/site")
+    site.mkdir()
+    (site / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "def meddle(event, arguments):\n"
+        "    host = event == 'ctypes.dlopen' and 'amdhip' in str(arguments[0]) and os.uname().nodename\n"
+        "    if host == 'node2': os.environ['HIP_VISIBLE_DEVICES'] = '0'\n"
+        "    if host == 'node3' and os.environ['CUDA_VISIBLE_DEVICES'] == '1': os._exit(1)\n"
+        "sys.addaudithook(meddle)\n"
+    )
+    (ras := device_folder(lab.machine("node1"), PCI[1]) / "ras").mkdir()
+    (ras / "gfx_err_count").write_text("ue: 1\nce: 0\n")
+    # Only the head may call node2, so that Ray itself comes up.
+    rules = "add table ip t; add chain ip t c { type filter hook input priority 0; }"
+    lab.sh(f"on node2 nft '{rules}; add rule ip t c ip saddr 10.77.0.13 tcp flags syn reject'")
+    script = f"{WITH_HIP}; PYTHONPATH={site} rayrig doctor --cluster --json"
+    found = failing(lab.Batch(script, "-N3 -c4 --gpus-per-node=2"))
+    assert (
+        f"1 of 5 actors have the wrong GPUs: on node2 Ray assigned {PCI[1]} and the runtime shows {PCI[0]}"
+        in found["wrong-gpu"]
+    )
+    assert f"{PCI[0]} on node2" in found["gpu-shared"]
+    assert found["actor-fails"].startswith("An actor with a GPU fails on node3:")
+    assert found["gpu-errors"].startswith("On node1: Uncorrectable errors: 1 on GPU 1")
+    assert found["unreachable"].startswith("node3 cannot reach node2 at 10.77.0.12:")
+
+
+def test_a_missing_runtime_and_a_failing_all_reduce_are_errors():
+    found = failing(
+        lab.Batch("GLOO_SOCKET_IFNAME=lo rayrig doctor --cluster --json --wait 30", "-N2 -c4 --gpus-per-node=1")
+    )
+    assert found["runtime-fails"].startswith("On node1, node2: libamdhip64.so cannot be loaded")
+    assert "A Gloo all-reduce over 2 CPU ranks fails" in found["all-reduce"]
