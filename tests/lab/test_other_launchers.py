@@ -1,11 +1,14 @@
 """mpirun, torchrun's variables, PBS's and LSF's host files, and ssh."""
 
 import signal
+import sys
 from pathlib import Path
 
 import pytest
-from support.lab import firewall, gpus_by_host, one_each, process, run, sh, write
+from support.lab import Batch, firewall, gpus_by_host, one_each, process, run, sh, write
+from support.running import REPOSITORY, until
 
+TOOLS = "/var/cache/gpu-lab"
 EVERYWHERE = "rayrig run -- python $P/everywhere.py"
 SSH = "rayrig run --on ssh --hosts node1,node2"
 
@@ -17,6 +20,18 @@ def test_under_mpirun_with_two_ranks_a_node():
     )
     seen = run(command, "login").result()
     assert [(node["host"], node["OMPI_COMM_WORLD_RANK"]) for node in seen] == [("node1", None), ("node2", None)]
+
+
+@pytest.mark.lab(2)
+def test_two_alike_runs_of_mpich_do_not_meet_each_others_ranks():
+    """MPICH gives its ranks no job id. Here one run's rank 0 waits alone while the other run comes and goes."""
+    mpiexec = f"{TOOLS}/mpich/bin/mpiexec -hosts node1,node2 -n 2"
+    late = "[ $PMI_RANK = 0 ] || until [ -e go ]; do sleep 0.1; done; exec rayrig run -- echo first"
+    first = run(f"{mpiexec} sh -c '{late}'", "login")
+    until(lambda: list(Path("/home/alice").glob(".local/state/rayrig/meetings/*")), "the first head to listen")
+    assert run(f"{mpiexec} {EVERYWHERE}", "login").result() == ["node1", "node2"]
+    Path("/home/alice/go").touch()
+    assert first.succeeds().out == "first\n"
 
 
 @pytest.mark.lab(2)
@@ -89,8 +104,14 @@ def test_a_cluster_over_ssh_stays_and_is_reached_through_ssh():
 
 
 @pytest.mark.lab(2)
-def test_wrap_runs_every_node_and_the_command_inside():
-    """The container here is a namespace of its own, which shows in the variable that it sets."""
-    wrap = "--wrap 'env INSIDE=yes unshare --user --map-current-user --mount'"
-    script = run(f"salloc -N2 --mem=4G rayrig run {wrap} -- python $P/environment.py INSIDE", "login")
-    assert [node["INSIDE"] for node in script.result()] == ["yes", "yes"]
+def test_wrap_runs_every_node_and_the_command_in_a_container():
+    """The image is an empty folder, into which the host's programs are bound."""
+    image = "mkdir -p image/{home,tmp,proc,sys,dev}; for name in bin lib lib64; do ln -s usr/$name image/$name; done"
+    shown = sorted({"/usr", "/etc", "/var/cache", "/run/lab", sys.prefix, sys.base_prefix, str(REPOSITORY)})
+    image += "".join(f"; mkdir -p image{folder}" for folder in shown)
+    wrap = f"--wrap 'apptainer --silent exec --bind {','.join(shown)} image'"
+    both = "sh -c 'python $0/census.py && python $0/environment.py APPTAINER_NAME' $P"
+    job = Batch(f"{image}; PATH=$PATH:{TOOLS}/apptainer/bin rayrig run {wrap} -- {both}", "-N2 --gpus-per-node=1")
+    census, nodes = job.succeeds().results(2)
+    assert gpus_by_host(census) == one_each(node1=[0], node2=[0])
+    assert [node["APPTAINER_NAME"] for node in nodes] == ["image", "image"]

@@ -1,12 +1,13 @@
 """Launchers that start every rank themselves: torchrun and its like, Open MPI, MPICH and Cray PALS."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rayrig._allocation.variables import rank_and_size, required
 from rayrig._errors import RayrigError
 from rayrig._model.placement import Grant, Placement
 
+HYDRA_ADDRESS = "_RAYRIG_HYDRA_ADDRESS"
 _WHOLE_HOST = Grant(unbind=True)
 
 
@@ -35,8 +36,17 @@ def pmi(environ: Mapping[str, str]) -> Placement | None:
     if "PMI_RANK" not in environ or _started_by_srun(environ):
         return None
     rank, size = rank_and_size(environ, "PMI_RANK", "PMI_SIZE")
-    key = _key(environ, "PMI_JOBID", "PMI_KVSNAME", "PMI_SIZE", "PBS_JOBID", "LSB_JOBID", "SLURM_STEP_ID", "PWD")
+    names = ("PMI_JOBID", "PMI_KVSNAME", "I_MPI_HYDRA_UUID", HYDRA_ADDRESS, "PBS_JOBID", "LSB_JOBID", "SLURM_STEP_ID")
+    key = _key(environ, *names, "PMI_SIZE")
     return Placement(provider="mpi", key=key, rank=rank, size=size, grant=_WHOLE_HOST)
+
+
+def hydra_address(parents: Iterable[Sequence[str]]) -> dict[str, str]:
+    """MPICH gives its ranks no job id. What tells two runs apart is on the command line of each host's proxy."""
+    for words in parents:
+        if "--control-port" in words[:-1]:
+            return {HYDRA_ADDRESS: words[words.index("--control-port") + 1]}
+    return {}
 
 
 def _started_by_srun(environ: Mapping[str, str]) -> bool:

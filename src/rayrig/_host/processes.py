@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 import psutil
 
@@ -25,6 +25,12 @@ def descendants(pid: int | None = None) -> list[psutil.Process]:
         return [child for child in psutil.Process(pid).children(recursive=True) if _is_running(child)]
     except psutil.Error:
         return []
+
+
+def command_lines_above() -> Iterator[list[str]]:
+    """Those of our ancestors, nearest first."""
+    with contextlib.suppress(psutil.Error):
+        yield from (parent.cmdline() for parent in psutil.Process().parents())
 
 
 def send_signal(processes: Iterable[psutil.Process], number: int) -> None:

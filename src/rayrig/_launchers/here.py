@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from rayrig import _allocation
-from rayrig._allocation import azureml, slurm
+from rayrig._allocation import azureml, ranks, slurm
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host.network import LOOPBACK, host_name, same_host
+from rayrig._host.processes import command_lines_above
 from rayrig._launchers import clusters, fanout, slurm_commands
 from rayrig._launchers.agent_command import agent_command
 from rayrig._launchers.describe import describe
@@ -72,7 +73,8 @@ class RayIsUp:
 def plan(job: Job) -> Plan:
     if address := azureml.running_ray(os.environ):
         return RayIsUp(address, job)
-    placement = _narrowed(_allocation.detect(os.environ), job.settings.nodes)
+    hydra = ranks.hydra_address(command_lines_above()) if "PMI_RANK" in os.environ else {}
+    placement = _narrowed(_allocation.detect({**os.environ, **hydra}), job.settings.nodes)
     settings = job.settings
     if placement.size == 1 and (settings.nodes or 1) > 1:
         return _divided(job, placement)
@@ -122,7 +124,7 @@ def _ticket(job: Job, placement: Placement, *, loopback: bool, on_head: tuple[st
     slurm_job = slurm.job_id(os.environ)
     return job.ticket(
         placement.provider,
-        label=slurm.this_node(os.environ),
+        label=slurm.this_node(os.environ) or next((it for it in placement.hosts if same_host(it, host_name())), None),
         placement=placement,
         route=Route(
             launcher=clusters.submitter_of(job.settings.name, placement.job_id) or "here",
