@@ -88,7 +88,9 @@ class WholeNode(Assigned):
         elif self._own and not self._node.pretend:
             _apply({**dict.fromkeys(MASKS), **self._own})
         else:
-            _apply(self._node.mask(self._all))
+            # The library will narrow CUDA, which HIP would hide, and which counts from zero over ROCR.
+            keeps_rocr = self._node.variable == ROCR and not self._has_lower_mask
+            _apply(self._node.mask(self._all, ROCR if keeps_rocr else CUDA))
 
     def _whole_job_has_noset(self) -> bool:
         job_env = self._worker.core_worker.get_job_config().runtime_env_info.serialized_runtime_env
