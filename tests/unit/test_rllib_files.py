@@ -15,7 +15,7 @@ from rayrig._rllib import document, experiments, old_keys
 from rayrig._rllib.translation import translate
 
 CURRENT = {*old_keys.RENAMED.values(), "framework", "epsilon", "gamma", "replay_buffer_config", "evaluation_config"}
-CURRENT |= {"train_batch_size_per_learner", "model_config.fcnet_hiddens"}
+CURRENT |= {"train_batch_size_per_learner", "model_config.conv_filters"}
 FILE = "it:\n  run: PPO\n  env: E\n\n  stop: {timesteps_total: 1e5}  # é\n  config:\n    lr: 3e-4\n"
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-9, 9) | st.floats() | st.sampled_from(["", "tf", "ReplayBuffer", "PPO"]),
@@ -138,6 +138,10 @@ def test_grids_checkpoints_and_the_stop_flag(tmp_path):
         (
             {"replay_buffer_config": {"type": "MultiAgentReplayBuffer", "prioritized_replay_alpha": 1, "capacity": 5}},
             {"replay_buffer_config": {"type": "EpisodeReplayBuffer", "capacity": 5}},
+        ),
+        (
+            {"model": {"conv_filters": [[16, 8, 1], [256, 11, 1]]}},
+            {"model_config": {"conv_filters": [[16, 8, 1], [256, 11, 1, "valid"]]}},
         ),
         ({"evaluation_config": {"num_envs_per_worker": 2}}, {"evaluation_config": {"num_envs_per_env_runner": 2}}),
     ],

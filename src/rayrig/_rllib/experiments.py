@@ -63,7 +63,7 @@ def load(path: Path, stop: str | None = None) -> list[Experiment]:
     content = document.read(path)
     if not isinstance(content, dict) or not content:
         raise RayrigError(f"{path} holds no experiment", "Write NAME: {run: PPO, env: CartPole-v1, config: {...}}.")
-    named = {path.stem: content} if "run" in content else content
+    named = {path.stem: content} if {"run", "env"} & {*content} else content
     replaced = {} if stop is None else {"stop": mapping("--stop", document.parse(stop, "--stop"))}
     found = []
     for name, given in named.items():

@@ -46,6 +46,7 @@ RENAMED = {
     "create_env_on_driver": "create_env_on_local_worker",
     "entropy_coeff_schedule": "entropy_coeff",
     "evaluation_num_episodes": "evaluation_duration",
+    "exploration_enabled": "explore",
     "grad_norm_clipping": "grad_clip",
     "hiddens": "model_config.head_fcnet_hiddens",
     "lambda": "lambda_",
@@ -123,6 +124,15 @@ DROPPED = {
         "beta now stays constant",
         f"""final_prioritized_replay_beta prioritized_replay_beta_annealing_timesteps beta_annealing_fraction
         {_BUFFER}.final_prioritized_replay_beta {_BUFFER}.prioritized_replay_beta_annealing_timesteps""",
+    ),
+    **_each(
+        "only multi-agent, offline or attention runs read it",
+        """count_steps_by observation_fn policies_to_train policy_map_capacity policy_states_are_swappable
+        actions_in_input_normalized offline_sampling postprocess_inputs shuffle_buffer_size output_config
+        output_compress_columns output_max_file_size model.attention_dim model.attention_num_transformer_units
+        model.attention_num_heads model.attention_head_dim model.attention_memory_inference
+        model.attention_memory_training model.attention_position_wise_mlp_dim model.attention_init_gru_gate_bias
+        model.attention_use_n_prev_actions model.attention_use_n_prev_rewards""",
     ),
     **_each("the optimizer is always Adam", "opt_type decay momentum"),
     **_each("IMPALA and APPO no longer replay", "replay_proportion replay_buffer_num_slots"),

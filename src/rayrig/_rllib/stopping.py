@@ -4,7 +4,6 @@ from difflib import get_close_matches
 from typing import Any
 
 from rayrig._errors import RayrigError
-from rayrig._rllib.document import shown
 from rayrig._rllib.notes import Notes, mapping, unknown
 
 STEPS, RETURN = "num_env_steps_sampled_lifetime", "env_runners/episode_return_mean"
@@ -42,7 +41,7 @@ def conditions(given: Any, notes: Notes) -> dict[str, float]:
     found: dict[str, float] = {}
     for name, limit in mapping("stop", given).items():
         if isinstance(limit, bool) or not isinstance(limit, int | float):
-            raise RayrigError(f"stop.{name} must be a number, not {shown(limit)[:80]}")
+            raise RayrigError(f"stop.{name} must be a number, not {limit!r:.80}")
         if (current := metric(name)) != name:
             notes.translated(f"stop.{name}", limit, f"stop.{current}", limit)
         found[current] = min(limit, found.get(current, limit))

@@ -69,7 +69,8 @@ class _Translator:
         if why := (old_keys.DROPPED | old_keys.DROPPED_FOR.get(self._algorithm, {})).get(general):
             self._notes.dropped(key, value, why)
         elif general in old_keys.NEED_PYTHON:
-            if value and value != "sampler":
+            in_use = mapping(key, value).get("policies") if key == "multiagent" else value
+            if in_use and in_use != "sampler":
                 raise RayrigError(f"{key} cannot be carried over to today's RLlib", "Use a Python experiment file.")
             self._notes.dropped(key, value, "not in use")
         elif general in old_keys.FOR_THE_ENV:
@@ -81,6 +82,8 @@ class _Translator:
                 raise RayrigError(f"{name} cannot differ in evaluation_config")
             self._notes += [f"{note}, in evaluation_config" for note in overrides.notes]
             self._put(key, value, key, overrides.nested())
+        elif key == "model.conv_filters":
+            self._put(key, value, "model_config.conv_filters", _with_unpadded_last(value))
         elif group in old_keys.MODEL_GROUPS:
             self._put(key, value, f"model_config.{old_keys.RENAMED_IN_MODEL.get(inner, inner)}", value)
         else:
@@ -176,6 +179,14 @@ def _flattened(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield from ((f"{key}.{name}", it) for name, it in mapping(key, value).items())
         else:
             yield key, value
+
+
+def _with_unpadded_last(filters: Any) -> Any:
+    """Old files end on a filter as large as its input. Padded, as all now are, it would reduce nothing."""
+    match filters:
+        case [*first, [channels, kernel, 1]]:
+            return [*first, [channels, kernel, 1, "valid"]]
+    return filters
 
 
 def _number(key: str, value: Any) -> float:

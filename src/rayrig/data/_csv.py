@@ -17,10 +17,21 @@ def options_for(place: Place) -> dict[str, Any]:
     encoding = "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf8"
     unquoted = re.sub(r'"[^"]*"', "", start.decode(encoding, errors="ignore"))
     header = unquoted.lstrip("\ufeff\r\n").partition("\n")[0]
+    hint = re.fullmatch(r"sep=(.)\r?", header)  # a first line that Excel reads and writes
     return {
-        "read_options": csv.ReadOptions(encoding=encoding, use_threads=False, block_size=16 << 20),
-        "parse_options": csv.ParseOptions(delimiter=max(",;\t|", key=header.count), newlines_in_values=True),
+        "read_options": csv.ReadOptions(
+            encoding=encoding, skip_rows=int(bool(hint)), use_threads=False, block_size=16 << 20
+        ),
+        "parse_options": csv.ParseOptions(
+            delimiter=hint[1] if hint else max(",;\t|", key=header.count),
+            newlines_in_values=True,
+            invalid_row_handler=_skip_if_blank,
+        ),
     }
+
+
+def _skip_if_blank(row: Any) -> str:
+    return "error" if row.text.strip() else "skip"
 
 
 def _start_of_first_file(place: Place) -> bytes:

@@ -8,6 +8,7 @@ from typing import Any
 
 from rayrig._adapter import connection
 from rayrig._errors import RayrigError, need_extra
+from rayrig._say import warn
 from rayrig.data import _place
 from rayrig.data._account import Credential
 from rayrig.spark import _java, _sizes
@@ -56,6 +57,8 @@ def start(
         raise RayrigError("Spark cannot start through Ray Client", "Run this program on the cluster, with rayrig exec.")
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     size = _sizes.choose(nodes, num_executors, executor_cores, executor_memory, placement_group_strategy)
+    if size.executors * size.cores >= ray.cluster_resources()["CPU"]:
+        warn("Spark's executors take every CPU, so Ray's tasks, those of rayrig.data too, will wait until it stops")
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     session = raydp.init_spark(
         app_name=app_name or "rayrig",
