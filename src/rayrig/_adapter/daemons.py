@@ -127,6 +127,9 @@ class Daemons:
             command = [self._raylet_option(word) for word in command]
         elif process_type in _FORKED_DAEMONS:
             command = self._forked(command)
+        elif process_type == "ray_client_server":
+            # It forks for each client only to exec, and gRPC's fork handlers sometimes crash that child.
+            options["env_updates"] = {**(options.get("env_updates") or {}), "GRPC_ENABLE_FORK_SUPPORT": "0"}
         started = self._stock_start(command, process_type, *arguments, **options)
         self.names[started.process.pid] = process_type
         return started
