@@ -121,7 +121,8 @@ class Ray_On_AML:
         if self._cluster:
             self._cluster.shutdown()
             self._cluster = None
-        if (not self._is_newer if end_all_runs is None else end_all_runs) and (self.ml_client or self.ws):
+        ends_all = not self._is_newer if end_all_runs is None else end_all_runs
+        if ends_all and (self.ml_client or self.ws) and self.checkNodeType() == "interactive":
             from rayrig._launchers.azureml import recorded
 
             recorded.cancel_interactive(resolve({"workspace": self.ml_client or self.ws, "experiment": self.exp_name}))

@@ -15,10 +15,12 @@ from azureml.standin.service import token_of
 from support.running import until
 
 import rayrig
+from ray_on_aml.core import Ray_On_AML
 from rayrig import RayrigError
 from rayrig._host import records
 from rayrig._launchers import Job, clusters, plan
 from rayrig._launchers.azureml import recipe, upload, workspace
+from rayrig._launchers.azureml.keys import KeyPair
 from rayrig._settings import resolve
 
 
@@ -245,6 +247,35 @@ def test_a_job_that_does_not_start_in_time_is_cancelled(azure, head_here, status
     assert azure.job.status == "Canceled" and not clusters.known()
 
 
+@pytest.mark.parametrize("head_here", [False, True])
+def test_a_job_that_runs_and_never_becomes_a_cluster_is_cancelled(azure, head_here):
+    azure.on_submit = lambda job: setattr(job, "status", "Running")
+    with pytest.raises(RayrigError, match="not started within 2s, and is Running"):
+        rayrig.cluster(on="azureml", compute="cpu", head_here=head_here, queue_timeout="1s", start_timeout=0.5)
+    assert azure.job.status == "Canceled"
+
+
+def test_a_head_that_cannot_be_reached_is_cancelled(azure):
+    notice = {"host": "far", "addresses": ["127.0.0.1"], "desk_port": 1, "head_port": 1, "public_key": KeyPair().public}
+    azure.on_submit = lambda job: job.set_tag("rayrig.head", json.dumps(notice))
+    with pytest.raises(RayrigError, match=r"cannot reach the job's head.*\n.*one virtual network"):
+        rayrig.cluster(on="azureml", compute="cpu", start_timeout=0.5)
+    assert azure.job.status == "Canceled"
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "warning"),
+    [("mine", "registered:1", "pip_packages, base_image: no effect"), ("new", "base:1", "there is no environment new")],
+)
+def test_the_drop_in_prefers_an_environment_that_exists_to_packages(azure, capsys, name, image, warning):
+    azure.environments["mine", "1"] = {"image": "registered:1"}
+    azure.on_submit = ending("Canceled")
+    client = MLClient(credential("alice"), *azure.config.values(), enable_telemetry=False)
+    with pytest.raises(RayrigError, match="was cancelled"):
+        Ray_On_AML("cpu", ml_client=client).getRay(environment=name, pip_packages=["xarray"], base_image="base:1")
+    assert azure.environment_of(azure.job)["image"] == image and warning in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("command", "number"),
     [("run -- true", signal.SIGINT), ("up", signal.SIGTERM), ("up --head-here", signal.SIGHUP)],
@@ -293,8 +324,6 @@ def test_colleagues_who_share_a_service_identity_are_told_apart(azure, monkeypat
 
 
 def test_a_bare_shutdown_ends_our_own_notebooks_clusters_and_nothing_else(azure, shell, monkeypatch):
-    from ray_on_aml.core import Ray_On_AML
-
     start = "import rayrig; rayrig.cluster(on='azureml', compute='cpu', experiment='ray_on_aml')"
     killed = shell(f"exec python -c {json.dumps(start)}").says("the job is Queued")
     killed.process.kill()

@@ -46,7 +46,7 @@ class HeadInJob:
     def run(self) -> int:
         may_be_in_reach = True
         with self._submitted() as run:
-            for _ in self._follow():
+            for _ in self._follow(to_the_end=True):
                 self._show_output(run)
                 if may_be_in_reach and not self._record.contact:
                     try:
@@ -83,9 +83,9 @@ class HeadInJob:
                 self._forget()
             raise
 
-    def _follow(self) -> Iterator[Run]:
+    def _follow(self, *, to_the_end: bool = False) -> Iterator[Run]:
         submission = self._submission
-        for run in submission.follow():
+        for run in submission.follow(to_the_end=to_the_end):
             notice = notice_in(run.tags)
             if submission.settings.env and notice and notice.public_key != self._env_sent_to and not run.is_over:
                 run.set_tag(ENV_TAG, seal(submission.keys.shared_with(notice.public_key, "env"), submission.env_key))
@@ -99,8 +99,8 @@ class HeadInJob:
         out_of_reach_at = float("inf")
         for _ in self._follow():
             try:
-                if not run.is_over and self._meet(run):
-                    return self._show_output(run) if not self._submission.is_batch else None
+                if self._meet(run):
+                    return self._show_output(run)
                 out_of_reach_at = float("inf")
             except UnreachableError as error:
                 patience = min(_OUT_OF_REACH_SECONDS, self._submission.settings.start_timeout)

@@ -102,7 +102,7 @@ class Joining:
 
     def run(self) -> int:
         with self._joined() as run:
-            for _ in self._submission.follow():
+            for _ in self._submission.follow(to_the_end=True):
                 pass
         return run.exit_status()
 
@@ -146,7 +146,9 @@ class Joining:
 def _receive_nodes(submission: Submission, desk: Desk, invitation: Invitation) -> None:
     run, nodes = submission.run, submission.nodes
     tracking = run.tracking()
-    for _ in submission.follow(pause=lambda seconds: desk.serve(invitation, tracking, nodes, seconds)):
+    for _ in submission.follow(
+        to_the_end=False, pause=lambda seconds: desk.serve(invitation, tracking, nodes, seconds)
+    ):
         if run.is_over:
             raise run.failure()
         if len(desk.arrived) >= nodes or desk.is_overdue:

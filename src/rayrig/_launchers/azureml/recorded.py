@@ -1,5 +1,7 @@
 """Between jobs and the records by which `ls`, `logs`, `attach` and `down` know them."""
 
+import asyncio
+import contextlib
 import json
 import re
 import time
@@ -16,7 +18,7 @@ from rayrig._launchers.azureml.run import OVER, Run, state_of
 from rayrig._model.record import ClusterRecord, Route
 from rayrig._rendezvous import control
 from rayrig._rendezvous.dial import UnreachableError
-from rayrig._rendezvous.messages import Access, Watch
+from rayrig._rendezvous.messages import Access, Message, Watch
 from rayrig._settings import Settings
 from rayrig._settings.fields import NAME_PATTERN
 
@@ -39,9 +41,9 @@ def met(record: ClusterRecord, run: Run, keys: KeyPair) -> ClusterRecord | None:
         return None
     reachable = replace(record, host=notice.host, contact=contact_of(run.name, notice, keys, notice.public_key))
     try:
-        access = control.wait_for(control.ask(reachable, Watch(bystander=True), _DIAL_SECONDS))
+        access = control.wait_for(_access_to(reachable))
     except UnreachableError as error:
-        if "connection refused" in str(error):  # its host is there
+        if f"{notice.addresses[0]}:{notice.head_port}: connection refused" in str(error):  # its host is there
             return None
         raise
     if not isinstance(access, Access):
@@ -106,6 +108,15 @@ def strays(settings: Settings) -> list[ClusterRecord]:
             )
         )
     return found
+
+
+async def _access_to(record: ClusterRecord) -> Message | None:
+    """A head answers only once its cluster is up."""
+    async with control.connected(record, _DIAL_SECONDS) as channel:
+        channel.send(Watch(bystander=True))
+        with contextlib.suppress(asyncio.TimeoutError):
+            return await asyncio.wait_for(channel.receive(), _DIAL_SECONDS)
+    return None
 
 
 def _own_jobs(place: workspace.Workspace) -> list[Any]:

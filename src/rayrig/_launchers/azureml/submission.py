@@ -25,6 +25,7 @@ from rayrig._launchers.azureml.compute import Compute
 from rayrig._launchers.azureml.keys import KeyPair, seal
 from rayrig._launchers.azureml.run import Run
 from rayrig._launchers.job import Job
+from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._model.record import Route
 from rayrig._say import progress, say, warn
 from rayrig._settings import Settings, options_of
@@ -119,12 +120,15 @@ class Submission:
             self.run.ends_within(300 if self._outputs else 5)
         self.cancel()
 
-    def follow(self, pause: Callable[[float], object] = time.sleep) -> Iterator[Run]:
-        """The job at each look, the last of which finds it over. Changes of its state are shown."""
+    def follow(self, *, to_the_end: bool, pause: Callable[[float], object] = time.sleep) -> Iterator[Run]:
+        """The job at each look, the last of which finds it over. Changes of its state are shown.
+
+        Without `to_the_end`, the caller waits only for the cluster to start.
+        """
         run, seconds, shown, is_away = self.run, 0.2, "", False
-        patience = self.settings.queue_timeout
-        deadline, has_started = time.monotonic() + patience, False
-        while time.monotonic() < deadline:
+        began, patience = time.monotonic(), self.settings.queue_timeout
+        once_running = self.timeout if to_the_end else 2 * self.settings.start_timeout
+        while time.monotonic() - began < patience:
             try:
                 run.refresh_all()
             except workspace.UnavailableError as error:  # our own network may be down, and the job is fine
@@ -132,21 +136,22 @@ class Submission:
                     warn(f"{error}\nStill trying.")
                 is_away = True
                 continue
-            if run.state != shown and not run.is_over and run.state != "Finalizing":
+            if run.state != shown and not run.is_ending:
                 say(f"the job is {run.state}")
                 shown, seconds = run.state, min(seconds, 1)
-            if run.state == "Running" and not has_started:
-                deadline, has_started = time.monotonic() + self.timeout + patience, True
+            if run.state == "Running":
+                patience = self.settings.queue_timeout + once_running
             is_away = False
             yield run
             if run.is_over:
                 return
             pause(seconds)
             seconds = min(seconds * 1.1, 5)
-        waited = "outlasted its time limit" if has_started else f"not started within {format_duration(patience)}"
+        missed = "ended" if to_the_end and patience > self.settings.queue_timeout else "started"
         raise RayrigError(
-            f"the job {run.name} has {waited}, and is {run.state}",
+            f"the job {run.name} has not {missed} within {format_duration(patience)}, and is {run.state}",
             f"Check the compute cluster's quota; --queue-timeout waits longer.\n{run.portal}",
+            status=CLUSTER_FAILED,
         )
 
     def _head_by_default(self) -> Settings:

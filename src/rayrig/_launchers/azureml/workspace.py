@@ -62,7 +62,7 @@ class Workspace:
         return f"rayrig.of.{hashlib.sha256(owner.encode()).hexdigest()[:16]}"
 
     def _new_client(self, credential: Any) -> Any:
-        # It announces its own experimental classes, and each credential that it tries.
+        # Else it announces each experimental class that it uses itself.
         logging.getLogger("azure.ai.ml._utils._experimental").setLevel(logging.ERROR)
         credential = _Remembering(credential or sdk.DefaultAzureCredential())
         options = {"enable_telemetry": False, "show_progress": False}
