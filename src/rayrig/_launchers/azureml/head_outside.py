@@ -173,6 +173,7 @@ def _queued(submission: Submission, name: str) -> Iterator[ClusterRecord]:
         created_at=time.time(),
         nodes=submission.nodes,
         route=submission.route,
+        joins=submission.job.joins.name if submission.job.joins else None,
     )
     records.save(record)
     try:
