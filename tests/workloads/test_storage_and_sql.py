@@ -1,0 +1,283 @@
+"""rayrig.data against Azurite and rayrig.sql against PostgreSQL, all on one cluster."""
+
+import datetime
+from decimal import Decimal
+from pathlib import Path
+from urllib.parse import parse_qs
+
+import dask
+import dask.dataframe as dd
+import deltalake
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+import ray
+from workloads import servers, synapse_standin
+from workloads.servers import ACCOUNT, KEY, PASSWORD, psql
+
+import rayrig.dask
+import rayrig.sql
+from rayrig import RayrigError, data
+
+pytestmark = pytest.mark.usefixtures("cluster")
+NOON = datetime.datetime(2024, 2, 29, 12, 0, 0, 123456)
+
+
+def numbers(count=100, blocks=4):
+    return ray.data.range(count, override_num_blocks=blocks)
+
+
+def ids(dataset):
+    return sorted(row["id"] for row in dataset.take_all())
+
+
+def rows(dataset):
+    tables = list(dataset.iter_batches(batch_format="pyarrow", batch_size=None))
+    return sorted((row for table in tables for row in table.to_pylist()), key=lambda row: row["id"])
+
+
+def failing_at(dataset, number):
+    def check(batch):
+        assert number not in batch["id"], "a bad row"
+        return batch
+
+    return dataset.map_batches(check)
+
+
+def logs():
+    folder = Path(ray._private.worker._global_node.get_session_dir_path()).parents[1]
+    found = [path for path in folder.glob("**/logs/**/*") if path.is_file()]
+    assert any(path.name.startswith("worker-") for path in found)
+    return b"".join(path.read_bytes() for path in found).decode(errors="replace")
+
+
+@pytest.mark.parametrize("kind", ["key", "SAS", "SAS in the address", "connection string", "Entra"])
+def test_each_credential_reaches_the_workers_and_no_log(kind, entra_azurite, capfd):
+    container = entra_azurite.new_container()
+    sas, token = entra_azurite.sas(container), servers.SignedIn().get_token().token
+    credential = {"key": KEY, "SAS": sas, "connection string": entra_azurite.connection_string}.get(kind)
+    credential = servers.SignedIn() if kind == "Entra" else credential
+    root = f"az://{container}" if kind == "connection string" else f"{entra_azurite.endpoint}/{container}"
+    query = f"?{sas}" if kind == "SAS in the address" else ""
+    for form in ["delta", *{"SAS": ["csv"], "Entra": ["parquet"]}.get(kind, [])]:
+        address = f"{root}/a folder/{form}{query}"
+        getattr(data, f"write_{form}")(numbers(blocks=2), address, credential=credential)
+        assert ids(getattr(data, f"read_{form}")(address, credential=credential)) == list(range(100))
+    written = logs() + "".join(capfd.readouterr())
+    secrets = [KEY, parse_qs(sas)["sig"][0], sas.rpartition("sig=")[2], token.rpartition(".")[2]]
+    assert [secret for secret in secrets if secret in written] == []
+
+
+def test_a_wrong_credential_or_place_is_one_clear_error(azurite, entra_azurite):
+    container, other = azurite.new_container(), entra_azurite.new_container()
+    root, expired = f"{azurite.endpoint}/{container}", azurite.sas(container, hours=-1)
+    azurite.container(container).upload_blob("plain/a.parquet", b"x")
+    for address, credential, expected in [
+        (root, KEY.replace("Y", "Z"), "refused the account key"),
+        (root, expired, "refused the SAS"),
+        (f"{entra_azurite.endpoint}/{other}", servers.SignedIn("https://example.invalid"), "refused the Entra"),
+        (f"{azurite.endpoint}/absent", KEY, "has no container absent"),
+        (f"{root}/absent", KEY, "there is nothing at"),
+        (f"{root}/plain", KEY, "is not a Delta table"),
+        (f"http://127.0.0.1:{servers.free_port()}/{ACCOUNT}/{container}", expired, "cannot use http://127.0.0.1"),
+    ]:
+        with pytest.raises(RayrigError, match=expected) as caught:
+            data.read_delta(address, credential=credential)
+        assert expired.rpartition("sig=")[2] not in str(caught.value)
+
+
+def test_csv_as_spreadsheets_save_it(tmp_path):
+    text = 'id,name\n1,"two\nlines; é"\n\n2,b\n'
+    for name, content in {
+        "plain.csv": text.encode(),
+        "WINDOWS.CSV": text.replace("\n", "\r\n").replace("two\r", "two").encode("utf-8-sig"),
+        "semicolons.csv": ("\n" + text.replace(",", ";")).encode(),
+        "hinted.csv": ("sep=:\r\n" + text.replace(",", ":") + "  \n").encode(),
+        "unicode.txt": text.replace(",", "\t").encode("utf-16"),
+    }.items():
+        (tmp_path / name).write_bytes(content)
+        assert rows(data.read_csv(name)) == [{"id": 1, "name": "two\nlines; é"}, {"id": 2, "name": "b"}], name
+
+
+def test_delta_keeps_types_and_odd_partition_values(tmp_path):
+    table = pa.table(
+        {
+            "id": pa.array(range(4), pa.uint8()),
+            "kind": ["a b", "100%/é=#?", "a%20b", None],
+            "day": [NOON.date()] * 4,
+            "large": [2**60 + 1, None, 0, -1],
+            "price": [Decimal("1.10"), None, Decimal("2.25"), Decimal("-3.00")],
+            "local": pa.array([NOON] * 4, pa.timestamp("ns")),
+            "zoned": pa.array([NOON] * 4, pa.timestamp("us", "Europe/Oslo")),
+            "tags": [["x"], [], None, ["y", None]],
+            "empty": [None] * 4,
+        }
+    )
+    address = tmp_path / "a table"
+    data.write_delta(ray.data.from_arrow([table[:2], table[2:]]), address, partition_by=["kind", "day"])
+    assert rows(data.read_delta(address)) == table.to_pylist()
+    engine = deltalake.QueryBuilder().register("it", deltalake.DeltaTable(address))  # a reader that is not ours
+    assert pa.table(engine.execute("SELECT * FROM it ORDER BY id").read_all()).to_pylist() == table.to_pylist()
+
+
+def test_delta_modes_versions_and_filters(lake):
+    address = f"{lake}/table"
+    data.write_delta(pd.DataFrame({"id": [1, 2], "kind": ["a", "b #"]}), address, partition_by="kind")
+    with pytest.raises(RayrigError, match="already"):
+        data.write_delta(numbers(), address)
+    data.write_delta(pa.table({"kind": ["b #"], "id": pa.array([3], pa.int8())}), address, mode="append")
+    data.write_delta(pa.table({"id": [9], "kind": ["c"], "at": [NOON]}), address, mode="overwrite")
+    assert rows(data.read_delta(address)) == [{"id": 9, "kind": "c", "at": NOON}]
+    chosen = data.read_delta(address, version=1, columns=["id"], filter=pc.field("kind") == "b #")
+    assert rows(chosen) == [{"id": 2}, {"id": 3}]
+    assert data.read_delta(address, filter=pc.field("kind") == "z").count() == 0
+    with pytest.raises(RayrigError, match="Did you mean 'kind'"):
+        data.read_delta(address, columns=["kynd"])
+    with pytest.raises(RayrigError, match="cannot read the Delta table"):
+        data.read_delta(address, version=7)
+
+
+def test_a_failed_delta_write_leaves_the_table_as_it_was(lake, azurite):
+    address, container = f"{lake}/table", azurite.container(lake.partition("//")[2].partition("@")[0])
+    data.write_delta(numbers(10, 1), address)
+    before = set(container.list_blob_names())
+    for bad, mode, expected in [
+        (pa.table({"id": [1], "extra": [2]}), "append", "no column 'extra'"),
+        (pa.table({"id": [1.5]}), "append", "does not fit"),
+        (ray.data.from_arrow([pa.table({"id": [1]}), pa.table({"id": ["a"]})]), "overwrite", "differ in their types"),
+    ]:
+        with pytest.raises(RayrigError, match=expected):
+            data.write_delta(bad, address, mode=mode)
+    assert set(container.list_blob_names()) == before
+    with pytest.raises(ray.exceptions.RayTaskError, match="a bad row"):
+        data.write_delta(failing_at(numbers(), 99), address, mode="overwrite")
+    assert set(container.list_blob_names(name_starts_with="table/_delta_log")) <= before
+    assert ids(data.read_delta(address)) == list(range(10))
+
+
+def test_delta_notices_a_commit_that_came_between_and_rules_that_it_cannot_keep(tmp_path):
+    address = str(tmp_path / "table")
+    data.write_delta(numbers(10, 1), address)
+
+    def rival(batch):
+        deltalake.write_deltalake(address, pa.table({"id": [7]}), mode="overwrite")
+        return batch
+
+    with pytest.raises(RayrigError, match="cannot commit"):
+        data.write_delta(numbers(10, 1).map_batches(rival), address, mode="overwrite")
+    deltalake.DeltaTable(address).alter.add_constraint({"positive": "id > 0"})
+    with pytest.raises(RayrigError, match=r"delta\.constraints\.positive"):
+        data.write_delta(numbers(), address, mode="append")
+    assert ids(data.read_delta(address)) == [7]
+
+
+def test_dask_runs_on_ray_and_its_frames_stay_off_the_driver(lake):
+    def made_on_a_worker(frame):
+        return frame.assign(on_worker=ray.get_runtime_context().get_task_id() is not None)
+
+    frame = dd.from_pandas(pd.DataFrame({"id": range(100), "on_worker": False}), npartitions=4)
+    with dask.config.set(scheduler="sync"):
+        with rayrig.dask.enable():
+            shuffled = frame.shuffle("id").map_partitions(made_on_a_worker, meta=frame._meta)
+            assert "DiskShuffle" not in shuffled.optimize(fuse=False).expr.tree_repr()
+            assert shuffled.compute()["on_worker"].sum() == 100
+        assert frame.map_partitions(made_on_a_worker, meta=frame._meta).compute()["on_worker"].sum() == 0
+        with pytest.MonkeyPatch.context() as patch:
+            put = ray.put
+            patch.setattr(ray, "put", lambda it, **_: pytest.fail("by the driver") if hasattr(it, "iloc") else put(it))
+            data.write_parquet(shuffled, f"{lake}/frame")
+        assert data.read_parquet(f"{lake}/frame").to_dask()["id"].sum().compute() == sum(range(100))
+
+
+@pytest.fixture(params=["PostgreSQL", "T-SQL"])
+def database(request, database_uri):
+    if request.param == "PostgreSQL":
+        return rayrig.sql.postgresql(database_uri)
+    psql(database_uri, synapse_standin.CATALOG)
+    return synapse_standin.database(database_uri)
+
+
+def tables(uri):
+    return psql(
+        uri, "SELECT tablename FROM pg_tables WHERE schemaname NOT IN ('sys', 'pg_catalog', 'information_schema')"
+    )
+
+
+def test_sql_round_trip_with_awkward_names(database, database_uri):
+    column, text = 'say "hi" [x]; --', "'); DROP TABLE x; -- é"
+    table = pa.table(
+        {
+            "id": pa.array(range(6), pa.uint8()),
+            column: [text, None, "", "d", "e", "f"],
+            "large": [2**60 + 1, None, 0, -1, 2, 3],
+            "price": [Decimal("1.10"), None, *[Decimal("-3.25")] * 4],
+            "share": [0.5, None, 1e300, 2, 3, 4],
+            "at": [NOON + datetime.timedelta(days=day) for day in range(5)] + [None],
+            "day": [None] + [NOON.date() + datetime.timedelta(days=day) for day in range(5)],
+        }
+    )
+    psql(database_uri, 'CREATE SCHEMA "my schema"')
+    name = "my schema.[a.b; c]"
+    assert database.write(ray.data.from_arrow([table[:3], table[3:]]), name) == 6
+    assert psql(database_uri, 'SELECT * FROM "my schema"."a.b; c" WHERE id = 0') == [
+        f"0|{text}|{2**60 + 1}|1.10|0.5|{NOON}|"
+    ]
+    assert rows(database.read_table(name, columns=["id", column])) == table.select([0, 1]).to_pylist()
+    for key in ("large", "price", "share", "at", "day"):
+        assert ids(database.read_table(name, partition_by=key, partitions=3)) == list(range(6)), key
+    with pytest.raises(RayrigError, match="numbers, dates or timestamps"):
+        database.read_table(name, partition_by=column)
+
+
+def test_sql_partitions_share_the_rows_and_bind_values(database, database_uri):
+    psql(database_uri, "CREATE TABLE t AS SELECT id, 'it''s' AS note FROM generate_series(1, 1000) id")
+    mark = "?" if "stand-in" in repr(database) else "$1"
+    query = f"\ufeffSELECT id FROM t\r\nWHERE note = {mark} -- a comment;\r\n"
+    parts = database.read_query(query, ["it's"], partition_by="id", partitions=4).materialize()
+    assert [len(batch["id"]) for batch in parts.iter_batches(batch_size=None)] == [250] * 4
+    assert ids(parts) == list(range(1, 1001))
+    assert database.read_query(query, ["' OR ''='"], partition_by="id").count() == 0
+    with pytest.raises(RayrigError, match="absent"):
+        database.read_table("absent")
+
+
+def test_a_failed_sql_write_changes_nothing(database, database_uri):
+    psql(database_uri, "CREATE TABLE t (id int CHECK (id < 50), day date); INSERT INTO t VALUES (7)")
+    for bad, table, mode, expected in [
+        (numbers(), "t", "create", "already"),
+        (numbers(), "t", "overwrite", "check constraint"),
+        (pa.table({"other": [1]}), "t", "append", "other"),
+        (pa.table({"id": [[1]]}), "fresh", "create", "no SQL type"),
+        (pa.table({"id": pa.array([2**63], pa.uint64())}), "fresh", "create", "does not fit"),
+    ]:
+        with pytest.raises(RayrigError, match=expected):
+            database.write(bad, table, mode=mode)
+    assert (tables(database_uri), psql(database_uri, "SELECT id FROM t")) == (["t"], ["7"])
+    database.write(pa.table({"id": [1], "day": [None]}), "t", mode="overwrite")
+    database.write(pd.DataFrame({"id": [2]}), "t", mode="append")
+    assert psql(database_uri, "SELECT id FROM t ORDER BY id") == ["1", "2"]
+    assert PASSWORD not in logs()
+
+
+def test_cetas_exports_to_storage_and_reads_it_from_there(database_uri, lake):
+    database = synapse_standin.database(database_uri)
+    psql(database_uri, synapse_standin.CATALOG + "CREATE TABLE t AS SELECT generate_series(1, 100) AS id")
+
+    def export():
+        return database.export("SELECT id FROM t WHERE id > ?;", [70], data_source="my ]lake", folder="/it's/new/")
+
+    with pytest.raises(RayrigError, match="CREATE EXTERNAL DATA SOURCE"):
+        export()
+    psql(database_uri, f"INSERT INTO sys.external_data_sources VALUES ('my ]lake', '{lake}')")
+    with pytest.raises(RayrigError, match="CREATE EXTERNAL FILE FORMAT"):
+        export()
+    psql(database_uri, "INSERT INTO sys.external_file_formats VALUES ('pq', 'PARQUET')")
+    assert ids(export()) == list(range(71, 101))
+    assert tables(database_uri) == ["t"]
+
+
+def test_a_refused_login_does_not_show_the_password(database_uri):
+    with pytest.raises(RayrigError, match="authentication failed") as caught:
+        rayrig.sql.postgresql(database_uri.replace(PASSWORD, "wrong-secret")).read_table("t", partition_by="id")
+    assert "wrong-secret" not in str(caught.value)
