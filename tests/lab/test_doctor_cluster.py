@@ -12,7 +12,7 @@ WITH_HIP = "export ROCM_PATH=/var/cache/gpu-lab/rocm"
 
 
 def failing(script):
-    assert script.wait() == 1, str(script)
+    assert script.wait() == 1 and script.out.startswith("{"), str(script)
     return {finding["id"]: finding["evidence"] for finding in json.loads(script.out)["findings"]}
 
 
@@ -43,9 +43,9 @@ def test_wrong_gpus_a_sick_one_and_a_firewall_are_each_found_on_their_node():
     )
     (ras := device_folder(lab.machine("node1"), PCI[1]) / "ras").mkdir()
     (ras / "gfx_err_count").write_text("ue: 1\nce: 0\n")
-    # Only the head may call node2, so that Ray itself comes up.
+    # The head may still call node2, so Ray itself comes up.
     rules = "add table ip t; add chain ip t c { type filter hook input priority 0; }"
-    lab.sh(f"on node2 nft '{rules}; add rule ip t c ip saddr 10.77.0.13 tcp flags syn reject'")
+    lab.sh(f"on node2 nft '{rules}; add rule ip t c ip saddr 10.77.0.13 tcp flags == syn reject'")
     script = f"{WITH_HIP}; PYTHONPATH={site} rayrig doctor --cluster --json"
     found = failing(lab.Batch(script, "-N3 -c4 --gpus-per-node=2"))
     assert (
@@ -58,9 +58,10 @@ def test_wrong_gpus_a_sick_one_and_a_firewall_are_each_found_on_their_node():
     assert found["unreachable"].startswith("node3 cannot reach node2 at 10.77.0.12:")
 
 
-def test_a_missing_runtime_and_a_failing_all_reduce_are_errors():
-    found = failing(
-        lab.Batch("GLOO_SOCKET_IFNAME=lo rayrig doctor --cluster --json --wait 30", "-N2 -c4 --gpus-per-node=1")
-    )
-    assert found["runtime-fails"].startswith("On node1, node2: libamdhip64.so cannot be loaded")
+def test_a_missing_runtime_a_node_without_its_gpus_and_a_failing_all_reduce_are_found():
+    mask = "[ $SLURMD_NODENAME = node1 ] || export ROCR_VISIBLE_DEVICES=99"
+    each_node = f"{mask}; GLOO_SOCKET_IFNAME=lo exec rayrig doctor --cluster --json"
+    found = failing(lab.Batch(f"srun bash -c '{each_node}'", "-N2 -c4 --gpus-per-node=1"))
+    assert found["gpus-unused"].startswith("On node2: The host has 8 GPUs")
+    assert found["runtime-fails"].startswith("On node1: libamdhip64.so cannot be loaded")
     assert "A Gloo all-reduce over 2 CPU ranks fails" in found["all-reduce"]

@@ -59,6 +59,11 @@ def test_the_replay_shows_what_the_machine_showed_and_the_file_names_nobody(foun
     assert [it["name"] for it in again["hidden"]] == [it["name"] for it in real["hidden"]]
 
 
+def test_a_file_copied_from_a_bug_report_reads_the_same(recorded):
+    pasted = json.dumps(recorded).replace('"amd"', '"AMD"')
+    assert replay(f"```json\n{pasted}\n```\n".encode()) == replay(recorded)
+
+
 def test_a_group_is_not_named():
     refused = Inventory(hidden=(Hidden("0000:05:00.0", "/dev/kfd is refused; join the group carol"),))
     assert recording.of_machine(refused, {}).hidden[0].reason == "/dev/kfd is refused"

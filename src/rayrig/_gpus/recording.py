@@ -15,7 +15,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._model.gpu import Gpu, Hidden, Inventory, Vendor
+from rayrig._model.gpu import Gpu, Hidden, Inventory
 from rayrig._model.text import printable
 
 RECORDING_VERSION = 1
@@ -36,7 +36,7 @@ _Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0
 
 
 class RecordedGpu(Struct, frozen=True, kw_only=True):
-    vendor: Vendor
+    vendor: Annotated[str, Meta(pattern=r"(?ai)\A(amd|nvidia)\Z")]
     pci: Annotated[str, Meta(pattern=r"\A[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}\.[0-7]\Z")]
     model: _Line
     ray_type: _Name
@@ -100,10 +100,11 @@ def _only_devices(value: str) -> str:
 def load(path: Path) -> Recording:
     try:
         data = _read(path)
-        text = data.decode(json.detect_encoding(data))
-        if (version := msgspec.json.decode(text, type=_Versioned).version) > RECORDING_VERSION:
+        text = data.decode(json.detect_encoding(data)).strip()
+        text = text.removeprefix("```json").strip("`")  # as copied from a bug report
+        if (version := msgspec.json.decode(text, type=_Versioned, strict=False).version) > RECORDING_VERSION:
             raise RayrigError(f"{path} is of version {version}, written by a newer rayrig", "Upgrade rayrig.")
-        recorded = msgspec.json.decode(text, type=Recording)
+        recorded = msgspec.json.decode(text, type=Recording, strict=False)
         _check(pretend_inventory(recorded).gpus)
     except OSError as error:
         raise RayrigError(f"cannot read the recorded machine {path}: {error.strerror}", status=USAGE_STATUS) from None
@@ -139,4 +140,6 @@ def pretend_inventory(recorded: Recording) -> Inventory:
 
 
 def _pretend(gpu: RecordedGpu) -> Gpu:
-    return msgspec.structs.replace(Gpu(**msgspec.structs.asdict(gpu)), pci=gpu.pci.lower(), pretend=True)
+    fields = msgspec.structs.asdict(gpu)
+    fields.update(vendor=gpu.vendor.lower(), pci=gpu.pci.lower(), pretend=True)
+    return Gpu(**fields)

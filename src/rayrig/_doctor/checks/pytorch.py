@@ -1,6 +1,8 @@
 """Whether the installed PyTorch can use these GPUs, and counts them rightly."""
 
 import re
+import shlex
+import sys
 from collections.abc import Iterator, Mapping
 
 from rayrig._doctor.checks.masks import one_mask, seen_by_hip
@@ -11,7 +13,11 @@ from rayrig._units import count
 
 _BUILDS = {None: "the CPU only", "amd": "AMD's ROCm", "nvidia": "NVIDIA's CUDA"}
 _FIRST_TO_READ_CUDA, _FIRST_TO_READ_ROCR = (2, 5), (2, 6)
-_ROCM_BUILD = "uv pip install --reinstall torch --torch-backend auto  # or use AMD's image: rayrig compat --docker"
+# uv picks the wheel for the GPUs that it finds, which pip cannot.
+_ROCM_BUILD = (
+    f"{PIP} install uv && {shlex.quote(sys.executable)} -m uv pip install --reinstall-package torch torch "
+    "--torch-backend auto  # or use AMD's image: rayrig compat --docker"
+)
 _CUDA_BUILD = f"{PIP} install --force-reinstall torch"
 
 

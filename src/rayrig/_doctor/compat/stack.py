@@ -6,7 +6,7 @@ from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
 from rayrig._doctor.compat.knowledge import PARTS, Part, knowledge
-from rayrig._errors import USAGE_STATUS, RayrigError, did_you_mean
+from rayrig._errors import USAGE_STATUS, RayrigError
 
 _LONGEST = 100
 _BRANDS = re.compile(r"\b(amd|instinct|radeon|pro|ai|oam|vf|xtx|xt|gre|accelerator|gpu|graphics|tm)\b")
@@ -56,8 +56,8 @@ def _gpu(text: str) -> tuple[str | None, str]:
     if len(text) <= _LONGEST and (named := product_named(text)):
         return named
     products = [product for products in knowledge().products.values() for product in products]
-    remedy = f"{did_you_mean(text[:_LONGEST].upper(), products)} Give a gfx target, or one of: {', '.join(products)}."
-    raise RayrigError(f"{text[:_LONGEST]!r} is no AMD GPU that we know", remedy.strip(), status=USAGE_STATUS)
+    remedy = f"Give a gfx target, or one of: {', '.join(products)}."
+    raise RayrigError(f"{text[:_LONGEST]!r} is no AMD GPU that we know", remedy, status=USAGE_STATUS)
 
 
 def _version(part: Part, text: str) -> str:

@@ -1,6 +1,8 @@
 """The proof's Ray program: it places the witnesses, and hears each of them by a deadline."""
 
+import contextlib
 import logging
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from rayrig._say import progress
 from rayrig._units import count
 
 _MOST_PEERS = 32
+_STRAGGLE_SECONDS = 10
 _OTHER_NETWORK = "rayrig doctor --cluster --interface NAME  # one that joins all nodes; `ip -br address` lists them"
 
 
@@ -38,11 +41,9 @@ class _Node:
 
 def prove(seconds: float, ports: tuple[int, int] | None) -> Diagnosis:
     """Each step may take `seconds`."""
-    ray.init(logging_level=logging.ERROR, log_to_driver=False)
-    try:
+    # Ray announces a worker's death on stdout, which is our report's.
+    with contextlib.redirect_stdout(sys.stderr), ray.init(logging_level=logging.ERROR, log_to_driver=False):
         return _Proof(seconds, ports).run()
-    finally:
-        ray.shutdown()
 
 
 class _Proof:
@@ -55,7 +56,7 @@ class _Proof:
         self._versions: dict[str, dict[str, str]] = {}
         seen: Counter[str] = Counter()
         for about in sorted(ray.nodes(), key=lambda about: about["NodeManagerHostname"]):
-            if about["Alive"] and {"CPU", "GPU"} & about["Resources"].keys():
+            if about["Alive"]:
                 seen[host := about["NodeManagerHostname"]] += 1
                 self._nodes.append(_Node(about, host if seen[host] == 1 else f"{host}#{seen[host]}"))
 
@@ -179,7 +180,9 @@ class _Proof:
         return [can for _, can in self._answers("`import torch`", calls)] == [True] * len(calls)
 
     def _judge_sums(self, backend: str, calls: Sequence[tuple[_Node, Any]]) -> None:
-        sums, failures = self._collect(calls)
+        # Ranks finish together, unless one has failed and the rest wait for it.
+        has_begun = ray.wait([reference for _, reference in calls], timeout=self._seconds)[0]
+        sums, failures = self._collect(calls, _STRAGGLE_SECONDS if has_begun else 0)
         expected = len(calls) * (len(calls) + 1) / 2
         failures += [(node, f"the sum is {total:g}, not {expected:g}") for node, total in sums if total != expected]
         what = (
@@ -201,7 +204,7 @@ class _Proof:
         )
 
     def _answers(self, who: str, calls: Sequence[tuple[_Node, Any]]) -> list[tuple[_Node, Any]]:
-        answers, failures = self._collect(calls)
+        answers, failures = self._collect(calls, self._seconds)
         if failures:
             self._findings.append(
                 Finding(
@@ -214,15 +217,17 @@ class _Proof:
             )
         return answers
 
-    def _collect(self, calls: Sequence[tuple[_Node, Any]]) -> tuple[list[tuple[_Node, Any]], list[tuple[_Node, str]]]:
+    def _collect(
+        self, calls: Sequence[tuple[_Node, Any]], seconds: float
+    ) -> tuple[list[tuple[_Node, Any]], list[tuple[_Node, str]]]:
         references = [reference for _, reference in calls]
-        ready = set(ray.wait(references, num_returns=len(calls), timeout=self._seconds)[0]) if calls else set()
+        ready = set(ray.wait(references, num_returns=len(calls), timeout=seconds)[0]) if calls else set()
         answers, failures, late = [], [], []
         for node, reference in calls:
             try:
                 answers.append((node, ray.get(reference, timeout=self._seconds if reference in ready else 0.001)))
             except ray.exceptions.GetTimeoutError:
-                late.append((node, f"no answer within {self._seconds:g} s"))
+                late.append((node, "no answer in time"))
             except ray.exceptions.RayError as error:
                 cause = getattr(error, "cause", None)
                 text = f"{type(cause).__name__}: {cause}" if isinstance(cause, Exception) else str(error)

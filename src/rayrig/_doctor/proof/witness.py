@@ -4,6 +4,7 @@ import os
 import platform
 import socket
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
@@ -25,6 +26,7 @@ from rayrig._errors import RayrigError
 from rayrig._gpus import holders
 from rayrig._host.network import free_ports, host_name
 from rayrig._settings import Settings
+from rayrig._units import count
 
 _DIAL_SECONDS = 5
 _CHECK_SECONDS = 10
@@ -62,7 +64,7 @@ class Witness:
             machine.find_gpus()
             ours = tuple(gpu for gpu in machine.found.gpus if gpu.key in self._node.keys)
             machine.given = replace(machine.found, gpus=ours)
-            steps.start(devices.amd_driver, devices.device_files, *health.CHECKS, pytorch.vendor)
+            steps.start(devices.amd_driver, devices.device_files, _none_in_use, *health.CHECKS, pytorch.vendor)
             steps.finish(time.monotonic() + _CHECK_SECONDS)
         versions = {
             "Python": platform.python_version(),
@@ -113,6 +115,16 @@ class Witness:
         numbers = torch.full((1 << 16,), rank + 1.0, device="cuda" if backend == "nccl" else "cpu")
         torch.distributed.all_reduce(numbers)
         return float(numbers.double().mean())
+
+
+def _none_in_use(machine: Machine) -> Iterator[Finding]:
+    if machine.found.gpus and not machine.given.gpus:
+        yield Finding(
+            id="gpus-unused",
+            evidence=f"The host has {count(len(machine.found.gpus), 'GPU')}, and the cluster got none of them.",
+            consequence="GPU tasks cannot run there, and nothing is proved about those GPUs.",
+            fix="rayrig gpus  # there, in the same job: says why each is hidden",
+        )
 
 
 def _dial(target: tuple[str, int]) -> str | None:
