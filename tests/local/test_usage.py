@@ -22,7 +22,7 @@ def rayrig(*arguments):
 def settled_status():
     status = json.loads(rayrig("status", "--json"))
     node = status["nodes"][0]
-    is_settled = node["unclaimed"] == 1 and status["pending"] and node["gpus"][1]["flags"]
+    is_settled = node["unclaimed"] == 1 and status["pending"] and any(gpu["flags"] for gpu in node["gpus"])
     return status if is_settled else None
 
 
@@ -50,7 +50,7 @@ def test_every_view_tells_the_same_story(run, amd_machine, tmp_path):
     (pid,) = job.results()
 
     status = until(settled_status, lambda: rayrig("status"), 60)
-    trainer, embed, *rest = status["nodes"][0]["gpus"]
+    trainer, embed, *rest = sorted(status["nodes"][0]["gpus"], key=lambda gpu: -gpu["reserved"])
     assert (trainer["pci"], trainer["reserved"], trainer["busy_percent"], trainer["flags"]) == (PCI[0], 1, 87, [])
     assert trainer["holders"] == [{"kind": "actor", "name": "Trainer", "pid": pid, "fraction": 1}]
     assert (embed["reserved"], embed["holders"][0]["kind"], embed["flags"]) == (0.5, "task", ["idle"])

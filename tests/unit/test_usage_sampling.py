@@ -97,6 +97,14 @@ def test_a_note_that_is_being_rewritten_keeps_its_holder(rig):
     assert rig.sample()[0].reserved == 1
 
 
+def test_with_the_notes_gone_gpus_are_still_measured_and_nobody_is_accused(rig):
+    rig.notes.rmdir()
+    rig.write(0, "gpu_busy_percent", 70)
+    rig.occupy(0, os.getpid())
+    gpu = rig.sample(3)[0]
+    assert (gpu.busy_percent, gpu.flags) == (70, ())
+
+
 def test_a_moments_lag_raises_no_flag(rig):
     rig.hold(0, os.getpid())
     rig.write(1, "gpu_busy_percent", 50)

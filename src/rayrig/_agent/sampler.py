@@ -44,12 +44,11 @@ class Sampler:
     async def sample(self) -> NodeStatus:
         readings = (watch.meter.refresh for watch in self._watches)
         await poller.refresh([self._holders.refresh, *readings, self._tenants.refresh], _PATIENCE)
-        held, tenants = self._holders.value, self._tenants.value or {}
-        if held is None:  # without the notes, every GPU would seem to be used unreserved
-            return self.latest
+        notes = self._holders.value  # without them, nobody is accused
+        held, tenants = notes or {}, {} if notes is None else self._tenants.value or {}
         holding = {holder.pid for on_gpu in held.values() for holder in on_gpu}
         self._pids_agree |= any(tenant.pid in holding for on_gpu in tenants.values() for tenant in on_gpu)
-        cards_in_use = {watch.card for watch in self._watches if watch.key in held}
+        cards_in_use = {watch.card for watch in self._watches if notes is None or watch.key in held}
         gpus = []
         for watch in self._watches:
             own = held.get(watch.key, [])

@@ -1,5 +1,6 @@
 """A recorded run, read back from its sample file into a size that does not depend on the run's length."""
 
+import contextlib
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import records, sample_file
 from rayrig._model.samples import Begin, End, NodeSeen, Period, SampledGpu, Share, Tally
 from rayrig._model.status import Hours
+from rayrig._units import count
 
 _MOST_GPUS = 20_000
 _MOST_HOLDERS = 20_000
@@ -80,6 +82,9 @@ def locate(name: str | None) -> Path:
         if latest := next((path for path in recorded if path.exists()), None):
             return latest
         raise RayrigError("no run with GPUs is recorded here", "Samples are kept on the head of each cluster.")
+    with contextlib.suppress(RayrigError):  # it is no cluster's name
+        if sample_file.path_of(name).exists():
+            return sample_file.path_of(name)
     path = Path(name).expanduser()
     if path.is_file():
         return path
@@ -89,10 +94,8 @@ def locate(name: str | None) -> Path:
         raise RayrigError(f"there is no sample file at {name}", status=USAGE_STATUS)
     if (record := records.load(name)) is None:
         raise RayrigError(f"there is no cluster named {name}", "`rayrig ls --all` lists them.")
-    if not sample_file.path_of(name).exists():
-        remedy = f"If it had GPUs, run this on its head{f', {record.host}' if record.host else ''}."
-        raise RayrigError(f"the cluster {name} has left no samples here", remedy)
-    return sample_file.path_of(name)
+    remedy = f"If it had GPUs, run this on its head{f', {record.host}' if record.host else ''}."
+    raise RayrigError(f"the cluster {name} has left no samples here", remedy)
 
 
 def load(path: Path) -> History:
@@ -127,6 +130,8 @@ def _outline(path: Path) -> History:
         if len(gpus) > _MOST_GPUS:
             raise RayrigError(f"{path} names more than {_MOST_GPUS} GPUs, which is more than a report can show")
     if not gpus or history.end <= history.start:
+        if history.damaged_lines:
+            raise RayrigError(f"{path} has {count(history.damaged_lines, 'damaged line')}, and no samples without them")
         raise RayrigError(f"{path} holds no samples yet", "The first are written two seconds after the start.")
     width = max(_FEWEST_COLUMNS, min(_MOST_COLUMNS, _COLUMNS_IN_ALL // len(gpus)))
     history.timelines = [Timeline(*gpu, [Tally() for _ in range(width)], [None] * width) for gpu in gpus]
