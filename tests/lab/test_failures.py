@@ -62,10 +62,10 @@ def test_differing_versions_are_refused_before_ray_starts():
 
 @pytest.mark.lab(2)
 def test_a_worker_without_the_interface_tells_the_head():
-    sh("on node1 ip link add fast0 up type veth peer fast1; on node1 ip addr add 10.77.0.99/32 dev fast0")
-    job = Batch("rayrig run --interface fast0 -- echo ran", "-N2")
+    sh("on node1 ip addr add 10.77.0.99/32 dev eth0 label eth0:fast")
+    job = Batch("rayrig run --interface eth0:fast -- echo ran", "-N2")
     assert job.wait() == 125
-    assert "node2: no network interface 'fast0'" in job.err
+    assert "node2: no network interface 'eth0:fast'" in job.err
 
 
 @pytest.mark.lab(2)
@@ -88,8 +88,10 @@ def test_a_network_stall_and_a_paused_head_end_nothing():
 
 @pytest.mark.lab(2)
 def test_scancel_is_not_reported_as_a_failure():
-    job = Batch(f"exec rayrig run {WORKING}", "-N2")
+    job = Batch(f"trap : TERM; rayrig run {WORKING}; echo status $?", "-N2")
     job.results()
     sh(f"scancel {job.job}")
-    assert job.wait() != 0
+    job.wait()
+    assert job.out.splitlines()[-1] not in ("status 0", "status 125")
+    assert "status" in job.out
     assert "rayrig: error" not in job.err

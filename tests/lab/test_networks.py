@@ -43,7 +43,9 @@ def test_false_names_a_dead_default_route_and_a_proxy():
 @pytest.mark.lab(2)
 def test_a_firewall_that_opens_only_the_pinned_ports():
     for host in ("node1", "node2"):
-        firewall(host, "input", "iifname eth0 tcp flags syn tcp dport != { 22, 21000-21099 } counter drop")
+        firewall(
+            host, "input", "iifname eth0 tcp flags & (syn | ack) == syn tcp dport != { 22, 21000-21099 } counter drop"
+        )
     script = run("rayrig run --hosts node1,node2 --ports 21000-21099 -- python $P/everywhere.py", "login")
     assert script.result() == ["node1", "node2"]
     assert sh("on node1 nft list ruleset; on node2 nft list ruleset").count("counter packets 0 ") == 2

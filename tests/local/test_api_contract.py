@@ -1,5 +1,7 @@
 """`rayrig.cluster()` and `rayrig.init()`, in a program that has imported Ray already."""
 
+import socket
+
 import psutil
 import pytest
 from support.running import until
@@ -48,8 +50,7 @@ def test_init_starts_a_cluster_or_joins_the_one_it_is_in(run, tmp_path):
 def test_a_failed_cluster_raises_in_the_program(run, tmp_path, start):
     (tmp_path / "job.py").write_text(LOSING_THE_RAYLET)
     out = run(start).succeeds().out
-    assert out.startswith("125 ")
-    assert "Ray's raylet was killed by SIGKILL" in out
+    assert f"125 {socket.gethostname()}: Ray's raylet was killed by SIGKILL" in out
 
 
 def test_a_killed_program_takes_its_cluster_along(run):

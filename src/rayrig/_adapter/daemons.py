@@ -35,7 +35,7 @@ _PORT_OPTIONS = (
 
 
 class _Node(Node):  # type: ignore[misc]
-    def __init__(self, parameters: Any, *, head: bool, gcs_is_up: Callable[[str], None]) -> None:
+    def __init__(self, parameters: Any, *, head: bool, gcs_is_up: Callable[[Any], None]) -> None:
         self._gcs_is_up = gcs_is_up
         # In later releases a worker node polls for the head's raylet, only to learn its folders.
         if hasattr(ray_node, "get_all_node_info_until_retrieved"):
@@ -45,7 +45,7 @@ class _Node(Node):  # type: ignore[misc]
     def start_head_processes(self) -> None:
         super().start_head_processes()
         self.get_gcs_client().internal_kv_put(_SESSION_KEY, self.get_session_dir_path().encode(), True, b"rayrig")
-        self._gcs_is_up(self.gcs_address)
+        self._gcs_is_up(self)
 
     def start_api_server(self, *_: Any, **__: Any) -> None:
         """The dashboard is a dozen processes that most jobs never use; see `start_dashboard`."""
@@ -68,15 +68,18 @@ class Daemons:
     def gcs_client(self) -> Any:
         return self._node.get_gcs_client()
 
-    def start(self, gcs_is_up: Callable[[str], None]) -> NodeUp:
-        spec = self._spec
-        self._node = _Node(self._parameters(), head=spec.head is None, gcs_is_up=gcs_is_up)
-        client_port = None
-        if spec.head is None:
+    def start(self, gcs_is_up: Callable[[str], None], raylet_is_started: Callable[[int], None]) -> NodeUp:
+        def on_gcs(node: Any) -> None:
+            self._node = node
             self._advertise_dashboard()
-            if spec.client:
-                client_port = self._node._ray_params.ray_client_server_port = free_ports(1, spec.ports)[0]
-                self._node.start_ray_client_server()
+            gcs_is_up(node.gcs_address)
+
+        spec, self._raylet_is_started = self._spec, raylet_is_started
+        self._node = _Node(self._parameters(), head=spec.head is None, gcs_is_up=on_gcs)
+        client_port = None
+        if spec.head is None and spec.client:
+            client_port = self._node._ray_params.ray_client_server_port = free_ports(1, spec.ports)[0]
+            self._node.start_ray_client_server()
         return NodeUp(self._node.node_id, self._node.gcs_address, client_port)
 
     def start_dashboard(self, port: int) -> None:
@@ -130,8 +133,12 @@ class Daemons:
         elif process_type == "ray_client_server":
             # It forks for each client only to exec, and gRPC's fork handlers sometimes crash that child.
             options["env_updates"] = {**(options.get("env_updates") or {}), "GRPC_ENABLE_FORK_SUPPORT": "0"}
+        if "fate_share" in options and process_type != "dashboard":  # whose thread does not last
+            options["fate_share"] = sys.platform == "linux"
         started = self._stock_start(command, process_type, *arguments, **options)
         self.names[started.process.pid] = process_type
+        if process_type == "raylet":
+            self._raylet_is_started(started.process.pid)
         return started
 
     def _forked(self, command: list[str]) -> list[str]:

@@ -12,6 +12,8 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
+from rayrig._host.processes import die_with_parent
+
 
 class Request(NamedTuple):
     python: str
@@ -113,6 +115,7 @@ def _fork() -> int | None:
 
 def _become(request: Request, streams: list[int]) -> None:
     os.setpgid(0, 0)
+    die_with_parent()
     for target, stream in enumerate(streams):
         os.dup2(stream, target)
     _close_all(streams)

@@ -9,6 +9,7 @@ import importlib
 import json
 import os
 import re
+import signal
 import socket
 import sys
 import threading
@@ -24,12 +25,13 @@ from rayrig._adapter import demand, forkserver, hooks
 from rayrig._adapter.boot._rayrig_proxy import worker_server
 from rayrig._host import files, limits, processes
 from rayrig._host.environ import apply
-from rayrig._model.node import GcsUp, NodeDown, NodeEvent, NodeSpec, StartDashboard
+from rayrig._model.node import GcsUp, NodeDown, NodeEvent, NodeSpec, NodeUp, StartDashboard
 
 if TYPE_CHECKING:
     from rayrig._adapter.daemons import Daemons
 
 _FIRST_JOB = "01000000"
+_WHO_KILLS = "If nobody killed it by hand, the host or the job ran out of memory."
 _VITAL = ("raylet", "gcs_server")
 _TROUBLE_IN_LOGS = re.compile(rb"^(?:\[[^]]* [CEF] \d+ \d+\]|\w*(?:Error|Exception)\b).*", re.MULTILINE)
 _ASKING_FOR_A_REPORT = re.compile(rb"An unexpected system state has occurred\..*? to fix it\. ")
@@ -39,34 +41,39 @@ class _Supervisor:
     def __init__(self, agent: socket.socket, spec: NodeSpec, daemons: "Daemons") -> None:
         self._agent, self._spec, self._daemons = agent, spec, daemons
         self._sending = threading.Lock()
+        self._verdict: IO[bytes] | None = None
 
     def run(self) -> None:
         _in_background(self._watch_daemons)
-        try:
-            preloader = self._start_preloader()
-            up = self._daemons.start(lambda address: self.send(GcsUp(address)))
-            verdict = json.loads(preloader.readline() or '{"refused": "--preload crashed"}') if preloader else {}
-        except Exception as error:
-            traceback.print_exc()
-            cause = str(error).strip().partition("\n")[0] or repr(error)
-            return self.send(NodeDown(f"Ray failed to start: {cause}", self._log_tail("raylet")))
-        if "refused" in verdict:
-            return self.send(NodeDown(verdict["refused"], worth_retrying=False))
-        self.send(msgspec.structs.replace(up, remarks=tuple(verdict.values())))
-        if self._spec.head is None:
+        outcome = self._start()
+        self.send(outcome)
+        if self._spec.head is None and isinstance(outcome, NodeUp):
             self._report_demand()
-        return None
+        threading.Event().wait()  # the kernel ends the daemons with the thread that started them
 
     def send(self, event: NodeEvent) -> None:
         with self._sending, contextlib.suppress(OSError):
             self._agent.sendall(msgspec.json.encode(event) + b"\n")
 
-    def _start_preloader(self) -> IO[bytes] | None:
-        if not self._spec.preload:
-            return None
-        os.environ["_RAYRIG_PRELOAD"] = ",".join(self._spec.preload)
-        os.environ["_RAYRIG_WORKER_SERVERS"] = os.path.join(self._spec.temp_dir, "workers-")
-        return worker_server({**os.environ, "RAY_JOB_ID": _FIRST_JOB})[1]
+    def _start(self) -> NodeUp | NodeDown:
+        if self._spec.preload:
+            os.environ["_RAYRIG_PRELOAD"] = ",".join(self._spec.preload)
+            os.environ["_RAYRIG_WORKER_SERVERS"] = os.path.join(self._spec.temp_dir, "workers-")
+        try:
+            up = self._daemons.start(lambda address: self.send(GcsUp(address)), self._start_preloader)
+        except Exception as error:
+            traceback.print_exc()
+            cause = str(error).strip().partition("\n")[0] or repr(error)
+            return NodeDown(f"Ray failed to start: {cause}", self._log_tail("raylet"))
+        verdict = json.loads(self._verdict.readline() or '{"refused": "--preload crashed"}') if self._verdict else {}
+        if "refused" in verdict:
+            return NodeDown(verdict["refused"], worth_retrying=False)
+        return msgspec.structs.replace(up, remarks=tuple(verdict.values()))
+
+    def _start_preloader(self, raylet: int) -> None:
+        """With the variables that the raylet will give the first job's workers."""
+        if self._spec.preload:
+            _, self._verdict = worker_server({**os.environ, "RAY_JOB_ID": _FIRST_JOB, "RAY_RAYLET_PID": str(raylet)})
 
     def _watch_daemons(self) -> None:
         while True:
@@ -77,8 +84,9 @@ class _Supervisor:
                 continue
             # A clean exit counts too: `ray start --block` outlives those.
             if (name := self._daemons.names.get(pid)) in _VITAL:
-                how = processes.describe_exit(os.waitstatus_to_exitcode(status))
-                self.send(NodeDown(f"Ray's {name} {how}", self._log_tail(name)))
+                code = os.waitstatus_to_exitcode(status)
+                cause, was_killed = f"Ray's {name} {processes.describe_exit(code)}", code == -signal.SIGKILL
+                self.send(NodeDown(cause, remedy=_WHO_KILLS) if was_killed else NodeDown(cause, self._log_tail(name)))
 
     def _report_demand(self) -> None:
         while True:
@@ -112,6 +120,7 @@ def _start_fork_server(path: str, agent: socket.socket) -> None:
     listener = forkserver.bind(path)
     if os.fork() == 0:
         agent.close()
+        processes.die_with_parent()
         _import_what_the_agents_need()
         forkserver.run_script(forkserver.serve(listener))
         sys.exit()

@@ -16,9 +16,22 @@ from rayrig._adapter import forkserver, hooks
 from rayrig._adapter.hooks.this_node import MASKS
 
 # Native code reads these as it loads, where we cannot watch it.
-_READ_BY_LOADERS = ("LD_", "PYTHON", "OMP_", "MKL_", "KMP_", "OPENBLAS_", "TORCH", "PYTORCH", "MALLOC_", "GLIBC_")
+_READ_BY_LOADERS = (
+    "RAY_JOB_ID",
+    "RAY_RAYLET_PID",
+    "LD_",
+    "PYTHON",
+    "OMP_",
+    "MKL_",
+    "KMP_",
+    "OPENBLAS_",
+    "TORCH",
+    "PYTORCH",
+    "MALLOC_",
+    "GLIBC_",
+)
 # The raylet or our hooks set these for each worker, and nothing relies on their value at import.
-_PER_WORKER = {*MASKS, "RAY_RAYLET_PID", "LD_PRELOAD"}
+_PER_WORKER = {*MASKS, "LD_PRELOAD"}
 _IDLE_SECONDS = 120  # without workers, after which its job has probably ended
 
 

@@ -13,7 +13,7 @@ from rayrig._agent.console import Console
 from rayrig._agent.signals import ENDING, Signals
 from rayrig._errors import RayrigError
 from rayrig._host.network import host_name
-from rayrig._host.processes import shell_status
+from rayrig._host.processes import die_with_parent, shell_status
 from rayrig._model.failure import Failure, failure_of
 from rayrig._model.ticket import Lost, Order, Signal, Ticket
 
@@ -96,7 +96,9 @@ class Agent:
     async def run_command(self, argv: Sequence[str], environ: Mapping[str, str]) -> None:
         """In our own process group and with our open files, as if the shell had started it."""
         try:
-            self.command = self.children.start(argv, env=environ, stdin=self.console.command_input, close_fds=False)
+            self.command = self.children.start(
+                argv, env=environ, stdin=self.console.command_input, close_fds=False, preexec_fn=die_with_parent
+            )
         except OSError as error:
             status = 127 if isinstance(error, FileNotFoundError) else 126
             remedy = f"Did you mean `python {argv[0]}`?" if argv[0].endswith(".py") else ""

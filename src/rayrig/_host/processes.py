@@ -10,6 +10,8 @@ from collections.abc import Collection, Iterable, Iterator
 
 import psutil
 
+_libc = ctypes.CDLL(None)
+_PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 _PATIENCE = 10
 
@@ -17,7 +19,13 @@ _PATIENCE = 10
 def adopt_orphans() -> None:
     """Make daemons that detach below us our children, so that they can still be found."""
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    """The last resort, for when all who would clean up are killed at once. The parent's thread must outlive us."""
+    if sys.platform == "linux":
+        _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def descendants(pid: int | None = None) -> list[psutil.Process]:
