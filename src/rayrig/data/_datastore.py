@@ -42,7 +42,7 @@ def _workspace(address: DatastoreAddress, identity: Any) -> Any:
     return MLClient(identity, *where, enable_telemetry=False)
 
 
-def _held_by(stored: Any) -> Credential:
+def _held_by(stored: Any) -> Any:
     if getattr(stored, "client_secret", None):
         from azure.identity import ClientSecretCredential
 

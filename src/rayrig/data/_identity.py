@@ -21,7 +21,8 @@ def default_credential() -> TokenCredential:
 
     # An Azure ML job names its compute's identity in a variable of its own.
     client_id = os.environ.get("AZURE_CLIENT_ID") or os.environ.get("DEFAULT_IDENTITY_CLIENT_ID")
-    return DefaultAzureCredential(managed_identity_client_id=client_id)
+    credential: TokenCredential = DefaultAzureCredential(managed_identity_client_id=client_id)
+    return credential
 
 
 class Identity:
