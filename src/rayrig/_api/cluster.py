@@ -71,6 +71,8 @@ class Cluster:
         """Disconnect from Ray, and free the nodes if this program asked for them. Safe to repeat."""
         if os.getpid() == self._pid:  # a fork's exit is not ours
             atexit.unregister(self.shutdown)
+            if self._watcher:  # Ray Client does not survive an interruption while it disconnects
+                self._watcher.stop_interrupting()
             self._undo.close()
 
     def __enter__(self) -> "Cluster":

@@ -33,9 +33,12 @@ class Watcher:
             remedy = "This host must be able to reach the head; see --interface and --ports."
             raise RayrigError(f"cannot reach the cluster {self._record.name} ({error})", remedy) from None
 
+    def stop_interrupting(self) -> None:
+        self._is_closed = True
+
     def close(self) -> None:
         """An owner's cluster ends with this."""
-        self._is_closed = True
+        self.stop_interrupting()
         if self._thread.is_alive() and self._access.done():
             try:
                 self._loop.call_soon_threadsafe(self._leave)
