@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from azureml.standin.jobs import Nodes
+from azureml.standin.jobs import HARSH, Nodes
 from support.running import until
 
 from rayrig._host import records
@@ -28,7 +28,8 @@ def nodes(azure):
     return azure.run_jobs_on(Nodes(azure))
 
 
-def test_code_data_words_and_status_all_travel_and_no_secret_shows(azure, nodes, shell, either_way):
+@pytest.mark.parametrize("switches", [HARSH], ids=["harsh"])
+def test_code_data_words_and_status_all_travel_and_no_secret_shows(azure, nodes, shell):
     Path("job.py").write_text(PROGRAM)
     Path("../data").mkdir()
     Path("../data/a.txt").write_text("folder")
@@ -47,13 +48,12 @@ def test_code_data_words_and_status_all_travel_and_no_secret_shows(azure, nodes,
     assert not azure.job.was_cancelled
 
 
-def test_a_job_that_is_restarted_after_preemption_runs_again(azure, nodes, shell, either_way, tmp_path):
-    mark = tmp_path / "first"
-    script = f"if [ -e {mark} ]; then echo again $GREETING; else echo {'first ' * 200}; touch {mark}; sleep 300; fi"
-    ran = shell(f"{RUN} --env GREETING=hello -- sh -c '{script}'")
-    until(mark.exists, ran.__repr__)
+def test_a_job_that_is_restarted_after_preemption_runs_again(azure, nodes, shell):
+    script = "cd $AZURE_ML_OUTPUT_out; if [ -e first ]; then echo again $GREETING; else touch first; sleep 300; fi"
+    ran = shell(f"{RUN} --env GREETING=hello --outputs out -- sh -c '{script}'")
+    until(lambda: azure.jobs and (azure.job.folder / "outputs/out/first").exists(), ran.__repr__)
     azure.job.preempt()
-    assert "again hello\n" in ran.succeeds().out
+    assert ran.succeeds().out == "again hello\n"
 
 
 def test_a_detached_job_has_its_output_and_status_later(azure, nodes, shell):

@@ -19,7 +19,7 @@ from ray_on_aml.core import Ray_On_AML
 from rayrig import RayrigError
 from rayrig._host import records
 from rayrig._launchers import Job, clusters, plan
-from rayrig._launchers.azureml import recipe, upload, workspace
+from rayrig._launchers.azureml import logs, recipe, upload, workspace
 from rayrig._launchers.azureml.keys import KeyPair
 from rayrig._settings import resolve
 
@@ -208,6 +208,16 @@ def test_output_is_shown_while_the_job_runs(azure, shell):
     azure.job.log().write_bytes("one\n\N{SNOWMAN} two\n".encode())
     azure.job.end("Completed")
     assert ran.succeeds().out == "one\n\N{SNOWMAN} two\n"
+
+
+def test_output_goes_on_after_a_restart(azure, either_way):
+    job, output = sent(azure), logs.Output()
+    files = {"user_logs/std_log_process_0.txt": f"{azure.url}/logs/{job.name}/user_logs/std_log_process_0.txt"}
+    for line in (b"a long first attempt\n", b"second\n"):
+        with job.log().open("ab") as log:
+            log.write(line)
+        assert list(output.new_lines(files, to_the_end=False)) == [(1, line)]
+        job.restart_logs()
 
 
 def test_azures_own_time_limit_is_status_124(azure, either_way):

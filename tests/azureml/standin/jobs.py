@@ -95,9 +95,12 @@ class Job:
     def preempt(self):
         with self._lock:
             self._kill(signal.SIGKILL)
-            for rank in () if self.switches.restart_keeps_log else range(self.nodes):
-                self.log(rank).write_text("")
+            self.restart_logs()
             self._ranks = [self._launch(self, rank) for rank in range(self.nodes)]
+
+    def restart_logs(self):
+        for rank in () if self.switches.restart_keeps_log else range(self.nodes):
+            self.log(rank).write_text("")
 
     def _watch(self):
         while self.status not in OVER:
@@ -116,7 +119,7 @@ class Job:
                 tree = [psutil.Process(rank.pid), *psutil.Process(rank.pid).children(recursive=True)]
                 for process in tree:
                     with contextlib.suppress(psutil.Error):
-                        if number == signal.SIGKILL or process.cmdline()[:1] == ["python"]:
+                        if number == signal.SIGKILL or process.cmdline()[:1] in (["python"], ["sleep"]):
                             process.send_signal(number)
 
 
