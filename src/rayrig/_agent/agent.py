@@ -1,6 +1,7 @@
 """What every role has: its ticket, its children, and the one ending that comes first."""
 
 import asyncio
+import math
 import os
 import signal
 import time
@@ -18,7 +19,8 @@ from rayrig._model.failure import Failure, failure_of
 from rayrig._model.ticket import Lost, Order, Signal, Ticket
 
 _GRACE = 5
-_SIGNAL_EXPLAINS_FAILURES_FOR = 30
+_SIGNAL_LAG = 1
+_SCHEDULERS_GRACE = 30
 
 
 class Ending(NamedTuple):
@@ -50,7 +52,7 @@ class Agent:
         self.on_lost: Callable[[Lost], None] = lambda lost: self.fail(lost.failure)
         self._ending: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._told_to_end: tuple[int, float] | None = None
+        self._terminated_at = -math.inf
         self._grace = _GRACE
 
     @property
@@ -70,6 +72,7 @@ class Agent:
         running = self.in_background(role.run())
         ending = await self._ending
         running.cancel()
+        ending = await self._explained(ending)
         await self._stop_command()
         return await role.wind_down(ending)
 
@@ -84,11 +87,7 @@ class Agent:
             self._ending.set_result(Ending(status, failure))
 
     def fail(self, failure: Failure) -> None:
-        # A scheduler that ends a job signals all of its nodes, and that is then the cause.
-        if self._told_to_end and time.monotonic() - self._told_to_end[1] < _SIGNAL_EXPLAINS_FAILURES_FOR:
-            self._grace = _SIGNAL_EXPLAINS_FAILURES_FOR
-            return self.end(128 + self._told_to_end[0])
-        return self.end(failure.status, failure)
+        self.end(failure.status, failure)
 
     def failure(self, cause: str, remedy: str = "", **fields: Any) -> Failure:
         return Failure(**{"phase": self.phase, "host": self.host, "cause": cause, "remedy": remedy, **fields})
@@ -108,9 +107,19 @@ class Agent:
         await self.command.exited.wait()
         return self.end(shell_status(self.command.process.returncode))
 
+    async def _explained(self, ending: Ending) -> Ending:
+        """A scheduler that ends a job signals all of its processes, ours maybe last. That is then the cause."""
+        if not (ending.failure and self.command and self.ticket.placement.job_id):
+            return ending
+        await asyncio.sleep(_SIGNAL_LAG)
+        if time.monotonic() - self._terminated_at < _SCHEDULERS_GRACE:
+            self._grace = _SCHEDULERS_GRACE
+            return Ending(128 + signal.SIGTERM)
+        return ending
+
     async def _stop_command(self) -> None:
         if self.command:
-            if not self._told_to_end:
+            if self._grace != _SCHEDULERS_GRACE:  # else it has had its signal
                 self.command.send_signal(signal.SIGTERM)
             await self.command.wait(self._grace)
             self.command.kill_tree()
@@ -123,7 +132,8 @@ class Agent:
 
     def _on_signal(self, number: int, to_whole_group: bool) -> None:
         if self.command:
-            self._told_to_end = (number, time.monotonic()) if number in ENDING else self._told_to_end
+            if number == signal.SIGTERM:
+                self._terminated_at = time.monotonic()
             if not to_whole_group:
                 self.command.send_signal(number)
         # srun and mpirun give Ctrl-C to every rank, and the command may yet catch it and go on.

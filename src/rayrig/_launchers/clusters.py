@@ -151,16 +151,17 @@ async def _look_at(record: ClusterRecord) -> Sighting:
         try:
             if isinstance(answer := await control.ask(record, AskStatus(), _DIAL_SECONDS), Status):
                 return Sighting(replace(record, nodes=len(answer.status.nodes)), answer.status)
-            is_gone = True
+            trouble = "it gave no answer that we can read; it is ending, or runs another release of rayrig"
         except UnreachableError as error:
             trouble, is_gone = str(error), error.refused
     if record.route.scheduler and not is_gone:
         with contextlib.suppress(RayrigError):
             is_gone = await asyncio.to_thread(launcher(record.route.scheduler).job_state, record) is None
     if not is_gone:
-        return Sighting(records.load(record.name) or record, trouble=trouble)  # its launcher may have learnt more
-    latest = records.load(record.name)  # the head may have said more as it went
-    return Sighting(records.mark_ended(record) if latest == record else latest or replace(record, state="ended"))
+        latest = records.load(record.name) or record  # its launcher may have learnt more
+        return Sighting(latest, trouble="" if latest.state == "ended" else trouble)
+    last_word = records.load(record.name)  # the head may have said more as it went
+    return Sighting(records.mark_ended(record) if last_word == record else last_word or replace(record, state="ended"))
 
 
 async def _ask_to_stop(record: ClusterRecord) -> None:
