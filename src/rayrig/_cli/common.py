@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import click
 
+WHERE_STRAYS_ARE = ("on", "workspace", "resource_group", "subscription")
+
 
 def _cluster_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
     from rayrig._host import records

@@ -4,12 +4,11 @@ from rayrig._cli import common
 from rayrig._cli.settings import GroupedHelp, with_settings
 from rayrig._errors import RayrigError
 from rayrig._say import say
-from rayrig._settings import Settings, options_of
-from rayrig._settings.azureml import AzureMLSettings
+from rayrig._settings import Settings
 
 
 @click.command("down", cls=GroupedHelp)
-@with_settings(only=["on", *options_of(AzureMLSettings)])
+@with_settings(only=common.WHERE_STRAYS_ARE)
 @click.option("--all", "everything", is_flag=True, help="All of your clusters.")
 @click.option("--force", is_flag=True, help="Forget a cluster whose head cannot be reached.")
 @common.cluster_name

@@ -5,8 +5,7 @@ import click
 
 from rayrig._cli import common
 from rayrig._cli.settings import GroupedHelp, with_settings
-from rayrig._settings import Settings, options_of
-from rayrig._settings.azureml import AzureMLSettings
+from rayrig._settings import Settings
 from rayrig._units import format_duration
 
 if TYPE_CHECKING:
@@ -14,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @click.command("ls", cls=GroupedHelp)
-@with_settings(only=["on", *options_of(AzureMLSettings)])
+@with_settings(only=common.WHERE_STRAYS_ARE)
 @click.option("--all", "-a", "with_ended", is_flag=True, help="Also those that have ended and left logs.")
 @common.as_json
 def command(settings: Settings, with_ended: bool, as_json: bool) -> None:

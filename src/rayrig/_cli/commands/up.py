@@ -34,6 +34,8 @@ def command(settings: Settings, dry_run: bool, detach: bool, block: bool, owned:
         return made.run()
     elif record := made.start(wait=not detach).record:
         stays = f"it stays for {format_duration(record.ends_at - time.time())}; " if record.ends_at else ""
-        say(f"{stays}use it with `rayrig exec {record.name} -- ...`; end it with `rayrig down {record.name}`")
+        has_shell = record.route.launcher != "azureml" or settings.head_here
+        use = f"rayrig exec {record.name} -- ..." if has_shell else f"rayrig.attach({record.name!r})"
+        say(f"{stays}use it with `{use}`; end it with `rayrig down {record.name}`")
         click.echo(record.name)
     return 0
