@@ -19,7 +19,7 @@ from rayrig._rendezvous.dial import dial
 from rayrig._rendezvous.messages import AskStatus, Join, Report, Stop, Up
 from rayrig._settings import Settings
 
-WATCHED_SECONDS = 20
+WATCHED_SECONDS = 10
 VERSIONS = versions()
 SIZE = NodeSize(cpus=56, memory=1 << 38, object_store=1 << 36, gpus=rehearse("mi250x:8").gpus)
 

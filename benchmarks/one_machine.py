@@ -27,8 +27,8 @@ def seconds(*command):
     return time.monotonic() - start
 
 
-in_turns(first_task, "rayrig run --", "", rounds=5)
-in_turns(tasks, "rayrig run --", "", rounds=7)
+in_turns(first_task, "rayrig run --", "", rounds=3)
+in_turns(tasks, "rayrig run --", "", rounds=5)
 for command in (["python", "-c", "pass"], ["rayrig", "--help"], ["rayrig", "gpus"]):
     print(f"  {' '.join(command):<36} {statistics.median(seconds(*command) for _ in range(15)):9.3f} s")
 script = run("rayrig run -- python $P/keep_working.py go")

@@ -16,4 +16,4 @@ def measure(launcher):
     return figures
 
 
-in_turns(measure, "rayrig run --preload torch --", "", rounds=3)
+in_turns(measure, "rayrig run --preload torch --", "", rounds=2)

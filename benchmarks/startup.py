@@ -1,7 +1,6 @@
 """rayrig against `ray symmetric-run`, on two Slurm nodes."""
 
 import time
-from pathlib import Path
 
 from comparing import cpu_seconds, in_turns, megabytes
 from support.lab import Batch, processes, sh
@@ -11,29 +10,44 @@ PEER = "srun ray symmetric-run --address node1:6379 --min-nodes 2 --num-cpus 2"
 TWO = "-N2 --ntasks-per-node=1 -c2"
 
 
-def times(launcher):
-    cpu = cpu_seconds()
+def submit(launcher):
     job = Batch(f"echo RESULT 0; {launcher} -- python $P/everywhere.py", TWO)
     job.results()
-    start = time.monotonic()
-    assert job.results(2)[1] == ["node1", "node2"]
-    figures = {"seconds to a task on every node": time.monotonic() - start, "CPU seconds to then": cpu_seconds() - cpu}
+    return job, time.monotonic()
+
+
+def abort(job):
+    sh(f"scancel --signal=KILL {job.job} || true")
     job.wait()
-    return figures | {"seconds the allocation is held": time.monotonic() - start}
+
+
+def start(launcher):
+    cpu = cpu_seconds()
+    job, began = submit(launcher)
+    assert job.results(2)[1] == ["node1", "node2"]
+    figures = {"seconds to a task on every node": time.monotonic() - began, "CPU seconds to then": cpu_seconds() - cpu}
+    abort(job)
+    return figures
+
+
+def hold(launcher):
+    job, began = submit(launcher)
+    job.wait()
+    return {"seconds the allocation is held": time.monotonic() - began}
 
 
 def memory(launcher):
-    job = Batch(f"{launcher} -- python $P/keep_working.py {Path('/home/alice/never')}", TWO)
+    job = Batch(f"{launcher} -- python $P/keep_working.py never", TWO)
     job.results()
-    time.sleep(10)  # for late starters, on both sides
+    time.sleep(5)  # for late starters, on both sides
     figures = {
         f"idle MB on {role}": megabytes(processes(host))
         for role, host in (("the head", "node1"), ("a worker", "node2"))
     }
-    sh(f"scancel --signal=KILL {job.job}")
-    job.wait()
+    abort(job)
     return figures
 
 
-in_turns(times, OURS, PEER, rounds=3)
+in_turns(start, OURS, PEER, rounds=3)
+in_turns(hold, OURS, PEER, rounds=1)
 in_turns(memory, OURS, PEER, rounds=1)

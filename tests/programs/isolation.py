@@ -10,7 +10,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 
 def look():
-    masks = {name[:-16]: value for name, value in os.environ.items() if name.endswith("_VISIBLE_DEVICES")}
+    names = {runtime: f"{runtime}_VISIBLE_DEVICES" for runtime in ("ROCR", "HIP", "CUDA")}
+    masks = {runtime: os.environ[name] for runtime, name in names.items() if name in os.environ}
     return {"sees": labgpu.visible(), "ids": [str(id) for id in ray.get_gpu_ids()], "masks": masks}
 
 
