@@ -88,10 +88,10 @@ def test_a_network_stall_and_a_paused_head_end_nothing():
 
 @pytest.mark.lab(2)
 def test_scancel_is_not_reported_as_a_failure():
-    job = Batch(f"trap : TERM; rayrig run {WORKING}; echo status $?", "-N2")
+    job = Batch(f"exec rayrig run --logs kept {WORKING}", "-N2")
     job.results()
     sh(f"scancel {job.job}")
     job.wait()
-    assert job.out.splitlines()[-1] not in ("status 0", "status 125")
-    assert "status" in job.out
+    (ended,) = run("rayrig ls --all --json", "login").json()["clusters"]
+    assert ended["exit_status"] not in (None, 0, 125)
     assert "rayrig: error" not in job.err

@@ -76,7 +76,7 @@ def test_a_command_that_does_not_exist(run):
 
 def test_the_time_limit_warns_and_then_ends(run):
     command = "sh -c 'trap \"echo warned\" USR1; while :; do sleep 0.1; done'"
-    script = run(f"rayrig run --time 20s --warn-signal USR1 --warn-before 5 -- {command}")
+    script = run(f"rayrig run --time 15s --warn-signal USR1 --warn-before 5 -- {command}")
     assert (script.wait(), script.out) == (124, "warned\n")
 
 
