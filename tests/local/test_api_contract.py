@@ -17,7 +17,9 @@ async def in_a_notebook(cpus):
         return [cluster.status()["nodes"][0]["cpus"], ids]
 
 before = dict(os.environ)
-seen = [asyncio.run(in_a_notebook(cpus)) for cpus in (1, 3)]
+rayrig.cluster(cpus=1)
+ray.shutdown()  # and the cell is run again
+seen = asyncio.run(in_a_notebook(3))
 ours = [name for name in ("RAY_ADDRESS", "PYTHONPATH") if os.environ.get(name) != before.get(name)]
 print("RESULT", json.dumps([seen, ours, ray.is_initialized()]))
 """
@@ -35,7 +37,7 @@ except rayrig.RayrigError as error:
 
 def test_one_cluster_after_another(run, tmp_path):
     (tmp_path / "job.py").write_text(TWICE)
-    assert run("python job.py").result() == [[[1, ["0", "1"]], [3, ["0", "1"]]], [], False]
+    assert run("python job.py").result() == [[3, ["0", "1"]], [], False]
 
 
 def test_init_starts_a_cluster_or_joins_the_one_it_is_in(run, tmp_path):

@@ -32,6 +32,7 @@ _READ_BY_LOADERS = (
 )
 # The raylet or our hooks set these for each worker, and nothing relies on their value at import.
 _PER_WORKER = {*MASKS, "LD_PRELOAD"}
+_SETS_THREADS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")  # to Ray 2.60, and after
 _IDLE_SECONDS = 120  # without workers, after which its job has probably ended
 
 
@@ -45,7 +46,7 @@ def main() -> None:
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # pools of threads do not survive a fork
     hooks.install()
     with _watching_environ() as names_read:
-        verdict = _import_all(["ray", "ray._private.node"])
+        verdict = _import_all(["ray", "ray._private.node"]) or _size_thread_pools_like_a_plain_worker()
         sys.path.insert(0, users_folder)
         verdict = verdict or _import_all(modules)
         sys.path.remove(users_folder)
@@ -55,7 +56,6 @@ def main() -> None:
         os._exit(0)  # the socket's file stays, so that no worker starts another server
     request = forkserver.serve(listener, functools.partial(_same_as_plain, environ, names_read), _IDLE_SECONDS)
     _reseed()
-    _size_thread_pools_like_a_plain_worker()
     forkserver.run_script(request)
 
 
@@ -119,25 +119,29 @@ def _reseed() -> None:
         torch.default_generator.seed()
 
 
-def _size_thread_pools_like_a_plain_worker() -> None:
+def _size_thread_pools_like_a_plain_worker() -> dict[str, str]:
     """A plain worker loads its libraries during its first task, after Ray has set OMP_NUM_THREADS."""
     import ray._private.utils as utils
 
-    stock = utils.set_omp_num_threads_if_unset
+    name = next((name for name in _SETS_THREADS if hasattr(utils, name)), None)
+    if name is None:
+        return {"plain": "--preload does not fit this release of Ray, so workers start the plain way"}
+    stock = getattr(utils, name)
 
-    def on_first_task() -> bool:
-        utils.set_omp_num_threads_if_unset = stock
-        was_unset = bool(stock())
-        if was_unset and (threads := int(os.environ["OMP_NUM_THREADS"])) > 1:
+    def on_first_task() -> object:
+        setattr(utils, name, stock)
+        was_unset, answer = "OMP_NUM_THREADS" not in os.environ, stock()
+        if was_unset and (threads := int(os.environ.get("OMP_NUM_THREADS", 1))) > 1:
             import threadpoolctl
 
             threadpoolctl.threadpool_limits(min(threads, len(os.sched_getaffinity(0))), user_api="blas")
             threadpoolctl.threadpool_limits(threads, user_api="openmp")
             if torch := sys.modules.get("torch"):
                 torch.set_num_threads(min(threads, os.cpu_count() or 1))
-        return was_unset
+        return answer
 
-    utils.set_omp_num_threads_if_unset = on_first_task
+    setattr(utils, name, on_first_task)
+    return {}
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import signal
 
 from rayrig._agent import logs, summary
 from rayrig._agent.agent import Agent, Ending
+from rayrig._agent.clock import Clock
 from rayrig._agent.helpers import Helpers
 from rayrig._agent.node import Node
 from rayrig._errors import RayrigError
@@ -31,6 +32,8 @@ class Worker:
 
     async def run(self) -> None:
         agent, interface = self._agent, self._agent.settings.interface
+        if self._ticket.added and agent.settings.time:
+            agent.in_background(Clock(agent).enforce_limit())
         if self._ticket.contact:
             self._helpers.start(self._ticket.contact)
         try:

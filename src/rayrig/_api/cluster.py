@@ -23,6 +23,8 @@ from rayrig._model.failure import ClusterError
 from rayrig._model.record import ClusterRecord
 from rayrig._settings import Settings, resolve
 
+_ours: list["Cluster"] = []  # the one that we have connected this program to, until its shutdown
+
 
 class Cluster:
     """A Ray cluster that this program is connected to. Get one from `cluster`, `init` or `attach`."""
@@ -98,6 +100,7 @@ def cluster(**settings: Any) -> Cluster:
     nodes until then, and exit.
     """
     ours, for_ray = split(settings)
+    _end_disconnected()
     if this_node.read() and not ours.get("on") and not connection.is_connected():
         return _already_inside(ours, for_ray)
     return _or_exit(start(resolve(ours), for_ray))
@@ -107,6 +110,7 @@ def init(address: str | None = None, **settings: Any) -> Cluster:
     """In place of `ray.init()`, in a script started any way. Under `rayrig run` it only connects."""
     if address not in (None, "auto", "local"):
         raise RayrigError(f"rayrig.init() starts a cluster, and {address} is one already", "Use ray.init(address).")
+    _end_disconnected()
     ours, for_ray = split(settings, sizes_as_settings=not this_node.read())
     if this_node.read() or connection.is_connected():
         return _already_inside(ours, for_ray)
@@ -115,6 +119,7 @@ def init(address: str | None = None, **settings: Any) -> Cluster:
 
 def attach(name: str | None = None, **ray_options: Any) -> Cluster:
     """Connect Ray to a cluster that is up, by default the only one. `shutdown()` leaves it running."""
+    _end_disconnected()
     _refuse_if_connected()
     record = clusters.find_running(name).record
     return connected(Started(record=record), resolve({}), ray_options, owner=False)
@@ -136,6 +141,7 @@ def connected(started: Started, settings: Settings, ray_options: Mapping[str, An
     assert started.record
     made = Cluster(started.record)
     try:
+        made._undo.callback(connection.reread_environment)  # last, for a plain ray.init() afterwards
         made._undo.callback(started.release)
         if started.record.contact:
             made._watcher = Watcher(started.record, owner=owner)
@@ -144,6 +150,8 @@ def connected(started: Started, settings: Settings, ray_options: Mapping[str, An
         made._undo.callback(connection.disconnect)
         if ray_options is not None:
             connection.connect(address, **ray_options)
+            _ours.append(made)
+            made._undo.callback(_ours.remove, made)
     except BaseException:
         made._undo.close()
         raise
@@ -163,6 +171,12 @@ def _already_inside(ours: Mapping[str, Any], for_ray: dict[str, Any]) -> Cluster
         connection.connect(address, **for_ray)
         made._undo.callback(connection.disconnect)
     return made
+
+
+def _end_disconnected() -> None:
+    """After `ray.shutdown()`, a notebook that asks for a cluster again expects a new one."""
+    if _ours and not connection.is_connected():
+        _ours[0].shutdown()
 
 
 def _refuse_if_connected() -> None:
