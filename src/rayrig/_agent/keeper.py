@@ -13,7 +13,7 @@ from pathlib import Path
 
 from rayrig._agent.agent import Agent, Role
 from rayrig._agent.console import Console
-from rayrig._agent.signals import PASSED_ON
+from rayrig._agent.signals import heeded_signals
 from rayrig._host import files, limits, processes, records
 from rayrig._host.network import host_name
 from rayrig._model.failure import CLUSTER_FAILED, Failure
@@ -28,9 +28,8 @@ def keep(ticket: Ticket, console: Console) -> int:
     processes.adopt_orphans()
     not_ours = [child.pid for child in processes.descendants()]  # from before an `exec`, such as a `tee`
     from_keeper, to_agent = os.pipe()
-    # Until each process has its handlers. Those that we inherited as ignored stay so, as under nohup.
-    heeded = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
-    signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
+    heeded = heeded_signals()
+    signal.pthread_sigmask(signal.SIG_BLOCK, heeded)  # until each process has its handlers
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     sys.stdout.flush()
     if (pid := os.fork()) == 0:

@@ -11,11 +11,15 @@ PASSED_ON = (*ENDING, signal.SIGUSR1, signal.SIGUSR2, signal.SIGALRM, signal.SIG
 _ECHO_SECONDS = 0.1
 
 
+def heeded_signals() -> list[signal.Signals]:
+    """Those that we inherited as ignored stay so, as under nohup."""
+    return [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
+
+
 @contextlib.contextmanager
 def handled_by(handler: Callable[[int], None]) -> Iterator[None]:
-    """For a launcher. Signals that we inherited as ignored stay so, as under nohup."""
-    heeded = [number for number in PASSED_ON if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, lambda number, _: handler(number)) for number in heeded}
+    """For a launcher."""
+    before = {number: signal.signal(number, lambda number, _: handler(number)) for number in heeded_signals()}
     try:
         yield
     finally:
