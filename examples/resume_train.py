@@ -54,9 +54,7 @@ workers = gpus or len(ray.nodes())
 result = train.torch.TorchTrainer(
     on_each_worker,
     train_loop_config={"epochs": options.epochs},
-    scaling_config=train.ScalingConfig(
-        num_workers=gpus or len(ray.nodes()), use_gpu=gpus > 0, placement_strategy="SPREAD"
-    ),
+    scaling_config=train.ScalingConfig(num_workers=workers, use_gpu=gpus > 0, placement_strategy="SPREAD"),
     # Train resumes a run whose name it finds in this folder, which all nodes must share.
     run_config=train.RunConfig(name=options.name, storage_path=str(Path("results").absolute())),
 ).fit()

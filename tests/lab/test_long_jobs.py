@@ -12,6 +12,7 @@ SUBMIT = "rayrig run --on slurm --name x --cpus 2 --memory 4G"
 BOTH = ["node1", "node2"]
 # For what needs no Ray program.
 UNTIL_THE_SECOND = """sh -c 'echo RESULT $RAYRIG_ATTEMPT; [ $RAYRIG_ATTEMPT = 2 ] || exec sleep 600'"""
+UNTIL_THE_THIRD = UNTIL_THE_SECOND.replace("= 2", "= 3")
 
 
 def through_the_queue(script):
@@ -105,8 +106,7 @@ def test_one_task_of_an_array_runs_again_before_its_limit():
 
 @pytest.mark.lab
 def test_each_command_of_a_script_has_restarts_of_its_own():
-    until_the_third = UNTIL_THE_SECOND.replace("= 2", "= 3")
-    commands = ("--restarts 1 -- true", f"--restarts 2 -- {until_the_third}", "--restarts 1 -- echo RESULT 4")
+    commands = ("--restarts 1 -- true", f"--restarts 2 -- {UNTIL_THE_THIRD}", "--restarts 1 -- echo RESULT 4")
     job = Batch(" && ".join(f"rayrig run {it}" for it in commands), "--requeue")
     job.poll = lambda: None if sh("squeue -h") else 0
     for attempt in (1, 2):
@@ -135,20 +135,33 @@ def test_a_limit_that_is_raised_is_followed():
     script.succeeds()
 
 
-@pytest.mark.lab(3)
-@pytest.mark.parametrize("who", ["another node", "the submitter"])
-def test_a_head_that_is_killed_is_requeued_by(who):
-    if who == "another node":
-        script = Batch(f"rayrig run --restarts 1 -- {UNTIL_THE_SECOND}", "-N2")
-        script.poll = lambda: 0 if "RESULT 2" in script.out and not sh("squeue -h") else None
-    else:
-        script = run(f"{SUBMIT} --restarts 1 -- {UNTIL_THE_SECOND}", "login")
-    script.results()
-    sh("on node1 sh -c 'kill -KILL $(ps -u alice -o pid=)'")
-    assert through_the_queue(script).succeeds().results() == [1, 2]
+def kill_all_on(host):
+    sh(f"on {host} sh -c 'kill -KILL $(ps -u alice -o pid=)'")
+
+
+def attempts():
     (record,) = run("rayrig ls --all --json", "login").json()["clusters"]
-    assert [attempt["reason"] for attempt in record["attempts"]] == ["node-lost", "finished"]
-    assert who == "the submitter" or "node1" not in record["attempts"][1]["hosts"]
+    return [(attempt["reason"], *attempt["hosts"]) for attempt in record["attempts"]]
+
+
+@pytest.mark.lab(3)
+def test_another_node_requeues_the_job_away_from_a_killed_head():
+    job = Batch(f"rayrig run --restarts 1 -- {UNTIL_THE_SECOND}", "-N2")
+    job.poll = lambda: 0 if "RESULT 2" in job.out and not sh("squeue -h") else None
+    job.results()
+    kill_all_on("node1")
+    assert through_the_queue(job).succeeds().results() == [1, 2]
+    assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node2", "node3")]
+
+
+@pytest.mark.lab(3)
+def test_the_submitter_requeues_the_job_and_goes_back_to_a_host_when_there_is_no_other():
+    script = run(f"{SUBMIT} --restarts 2 --sbatch=--exclude=node3 -- {UNTIL_THE_THIRD}", "login")
+    for attempt in (1, 2):
+        until(lambda n=attempt: chaos.repair() or f"RESULT {n}" in script.out, lambda: f"an attempt of {script}")
+        kill_all_on(f"node{attempt}")
+    assert through_the_queue(script).succeeds().results() == [1, 2, 3]
+    assert attempts() == [("node-lost", "node1"), ("node-lost", "node2"), ("finished", "node1")]
 
 
 @pytest.mark.lab

@@ -17,6 +17,7 @@ from rayrig._agent.clock import REQUEUE_SECONDS
 from rayrig._agent.inspection import Inspection
 from rayrig._agent.policy import ANSWER_SECONDS
 from rayrig._allocation import slurm_job
+from rayrig._allocation.slurm_exclusions import excluded_after
 from rayrig._clusters.find import claim
 from rayrig._host import processes, records
 from rayrig._launchers import here
@@ -309,17 +310,23 @@ def test_a_job_without_a_limit_has_the_grace_time_of_its_partition_or_qos(monkey
 
 
 @pytest.mark.parametrize(
-    ("partition", "required", "started_with", "excluded"),
+    ("in_service", "required", "started_with", "excluded"),
     [
-        ("n1 n2 n3 n9", "", 2, ["n1", "n9"]),
-        ("n1 n2 n3 n9", "", 3, None),
-        ("n1 n2 n9", "", 2, None),
-        ("n1 n2 n3", "n[1-2]", 2, None),
+        ("n1 n2 n3 n8 n9", "", 2, "n1 n8 n9"),
+        ("n1 n2 n3 n8 n9", "", 3, "n1 n9"),
+        ("n1 n2 n3 n8 n9", "", 4, "n9"),
+        ("n2 n8 n9", "", 2, "n1 n9"),
+        ("n1 n2 n9", "", 2, "n9"),
+        ("n1 n2 n3", "n[1-2]", 2, "n8 n9"),
     ],
 )
-def test_a_host_is_avoided_only_if_the_job_can_start_without_it(partition, required, started_with, excluded):
-    job = slurm_job.parse_job(SHOWN) | {"ReqNodeList": required}
-    assert slurm_job.excluded_after(job, ["n1"], partition.split(), started_with) == excluded
+def test_hosts_at_fault_are_avoided_as_far_as_the_job_can_start_without_them(
+    in_service, required, started_with, excluded
+):
+    """n1 has just failed, n8 failed before, and the user has excluded n9."""
+    job = slurm_job.parse_job(SHOWN) | {"ReqNodeList": required, "ExcNodeList": "n[8-9]"}
+    facts = {"had_before": {"n1", "n2", "n8"}, "in_service": {*in_service.split()}, "started_with": started_with}
+    assert excluded_after(job, {"n1"}, **facts) == excluded.split()
 
 
 @given(st.text() | st.lists(st.sampled_from([*SHOWN.split(), "\n", '  File "a", line 1 in b\n', "[{}]"])).map(" ".join))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 from rayrig._allocation import slurm
 from rayrig._allocation.hostlist import expand_hosts
 from rayrig._allocation.slurm import parse_fields, parse_job
+from rayrig._allocation.slurm_exclusions import change_to_avoid
 from rayrig._errors import RayrigError
 from rayrig._host import commands
 from rayrig._host.environ import changed
@@ -26,16 +26,6 @@ def news_of(job: dict[str, str]) -> JobNews:
     is_preempted = start.isdecimal() and preempted.isdecimal() and int(preempted) >= int(start)
     is_running = job.get("JobState") in ("RUNNING", "SUSPENDED")
     return JobNews(ends_at=float(end) if end.isdecimal() else None, is_preempted=is_preempted, is_running=is_running)
-
-
-def excluded_after(
-    job: dict[str, str], at_fault: Sequence[str], partition: Sequence[str], started_with: int
-) -> list[str] | None:
-    """None where the job could then never start. It needs the nodes that it has lost again."""
-    excluded = {*expand_hosts(job.get("ExcNodeList", "")), *at_fault}
-    needed = max(started_with, int(re.sub(r"\D.*", "", job.get("NumNodes", "")) or 0))  # a range, while it is queued
-    is_required = not excluded.isdisjoint(expand_hosts(job.get("ReqNodeList", "")))
-    return None if is_required or not needed or len({*partition} - excluded) < needed else sorted(excluded)
 
 
 def _news() -> JobNews:
@@ -55,21 +45,21 @@ def _grace_seconds(job: dict[str, str]) -> float:
 def _requeue(at_fault: Sequence[str]) -> None:
     """Slurm, or another of the job's nodes, may have been quicker."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the requeue sends it to us too
-    job, excluded = _job(), None
+    job, exclusion = _job(), None
     if job.get("BatchFlag") == "0":
         raise RayrigError("Slurm requeues only batch jobs")
     if at_fault:
         with contextlib.suppress(RayrigError):
-            partition = _ask("sinfo", "--noheader", "--Node", "--format=%N", f"-p{job['Partition']}").split()
-            excluded = excluded_after(job, at_fault, partition, int(os.environ.get("SLURM_JOB_NUM_NODES") or 0))
+            started_with = int(os.environ.get("SLURM_JOB_NUM_NODES") or 0)
+            exclusion = change_to_avoid({*at_fault}, job, started_with, _ask)
     if job.get("JobState") != "CANCELLED" and not _has_been_requeued(job):
         try:
             _ask("scontrol", "requeue", _id())
         except RayrigError:
             if not _has_been_requeued(_job()):
                 raise
-    if excluded:
-        _update(f"ExcNodeList={','.join(excluded)}")
+    if exclusion:
+        _update(exclusion)
 
 
 def _has_been_requeued(job: dict[str, str]) -> bool:

@@ -177,8 +177,9 @@ class Submitted:
             return False
         if not (seen.job and seen.job.phase == "over"):
             return bool(seen.job and seen.job.phase == "ending" and not self._follower.is_lingering)
+        lost_host = record.host if record.reason == "node-lost" and not record.failure else None
         try:
-            if not self._scheduler.requeue(record.route):
+            if not self._scheduler.requeue(record.route, lost_host):
                 return False
         except RayrigError as error:
             if self._scheduler.states([record.route])[0].phase == "over":  # otherwise another was quicker

@@ -6,12 +6,13 @@ import os
 import re
 import shlex
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from rayrig._allocation import slurm_conf
-from rayrig._allocation.slurm import for_asking
+from rayrig._allocation.slurm import for_asking, parse_job
+from rayrig._allocation.slurm_exclusions import change_to_avoid
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import commands
 from rayrig._host.processes import shell_status
@@ -69,8 +70,13 @@ class Slurm(Scheduler):
     def release(self, route: Route) -> None:
         _ask("scontrol", *_where(route), "release", route.job_id or "")
 
-    def requeue(self, route: Route) -> bool:
-        _ask("scontrol", *_where(route), "requeue", route.job_id or "")
+    def requeue(self, route: Route, lost_host: str | None) -> bool:
+        ask, job_id = _asking(_where(route)), route.job_id or ""
+        ask("scontrol", "requeue", job_id)
+        if lost_host:
+            job = parse_job(ask("scontrol", "show", "job", job_id))
+            if exclusion := change_to_avoid({lost_host}, job, 0, ask):
+                ask("scontrol", "update", f"JobId={job_id}", exclusion)
         return True
 
 
@@ -137,7 +143,7 @@ class _SlurmJob(BatchJob):
             return slurm_sizes.request(settings, options, slurm_sizes.Site())
         where = [f"--clusters={site}"] if (site := _last_value(options, "--clusters|-M")) else []
         partitions = (_last_value(options, "--partition|-p") or "").replace(",", " ").split()
-        survey = slurm_sizes.survey(lambda command, *words: _ask(command, *where, *words), partitions, settings.hosts)
+        survey = slurm_sizes.survey(_asking(where), partitions, settings.hosts)
         return slurm_sizes.request(settings, options, survey)
 
 
@@ -195,6 +201,10 @@ def _last_value(options: str, pattern: str) -> str | None:
 
 def _ask(*argv: str) -> str:
     return commands.run(argv, environ=for_asking(argv[0], os.environ))
+
+
+def _asking(where: list[str]) -> Callable[..., str]:
+    return lambda command, *words: _ask(command, *where, *words)
 
 
 def _users_option(text: str) -> list[str]:
