@@ -165,11 +165,12 @@ def test_the_submitter_requeues_the_job_and_goes_back_to_a_host_when_there_is_no
 
 
 @pytest.mark.lab
-def test_a_head_that_is_killed_in_its_container_is_requeued_from_outside():
-    job = Batch(f"rayrig run --restarts 1 --wrap env -- {UNTIL_THE_SECOND}", "")
+@pytest.mark.parametrize(("options", "pattern"), [("", "bin/rayrig run"), ("--wrap env", r"-m rayrig._agent$")])
+def test_a_job_of_one_node_that_nobody_follows_is_requeued_when_its_agent_is_killed(options, pattern):
+    job = Batch(f"rayrig run --restarts 1 {options} -- {UNTIL_THE_SECOND}", "")
     job.poll = lambda: 0 if "RESULT 2" in job.out and not sh("squeue -h") else None
     job.results()
-    process(r"-m rayrig._agent$", nth=1).kill()
+    process(pattern, nth=1).kill()  # the first is its keeper
     assert through_the_queue(job).results() == [1, 2] and reasons() == [["node-lost", "finished"]]
 
 

@@ -16,19 +16,21 @@ from rayrig._agent.agent import Agent, Role
 from rayrig._agent.console import Console
 from rayrig._agent.signals import ROLL_CALL, heeded_signals
 from rayrig._errors import RayrigError
-from rayrig._host import files, limits, processes, records
+from rayrig._host import commands, files, limits, processes, records
 from rayrig._host.network import host_name
 from rayrig._model.ending import Ending
 from rayrig._model.failure import CLUSTER_FAILED, Failure, failure_of
 from rayrig._model.ticket import Ticket
+from rayrig._say import warn
 
 
 def keep(ticket: Ticket, console: Console) -> int:
     """Play the ticket's role to its end, and return the exit status."""
+    host = ticket.label or host_name()
     try:
         scratch = files.make_scratch(ticket.settings.temp_dir)
     except RayrigError as error:
-        return _fail(ticket, console, failure_of(error, "inspect", ticket.label or host_name()))
+        return _fail(ticket, console, failure_of(error, "inspect", host))
     limits.raise_soft_limits()
     processes.adopt_orphans()
     not_ours = [child.pid for child in processes.descendants()]  # from before an `exec`, such as a `tee`
@@ -51,7 +53,10 @@ def keep(ticket: Ticket, console: Console) -> int:
     processes.kill_descendants(spare=not_ours)
     files.remove_scratch(scratch)
     cause = f"rayrig's agent {processes.describe_exit(status)}"
-    return _fail(ticket, Console(), Failure(phase="run", host=ticket.label or host_name(), cause=cause))
+    status = _fail(ticket, Console(), Failure(phase="run", host=host, cause=cause))
+    if ticket.role == "head" and not ticket.settings.wrap:  # whoever has started a container does this from outside
+        _requeue_if_owed(ticket, host)
+    return status
 
 
 def _fail(ticket: Ticket, console: Console, failure: Failure) -> int:
@@ -61,6 +66,15 @@ def _fail(ticket: Ticket, console: Console, failure: Failure) -> int:
         ending, is_provisional = Ending.of_failure(failure), ticket.record.route.is_submitted
         records.update(ticket.record, lambda it: it.ended(ending, is_provisional=is_provisional))
     return failure.status
+
+
+def _requeue_if_owed(ticket: Ticket, host: str) -> None:
+    """A job of one node may have nobody else who could."""
+    if ticket.placement.liaison and ticket.record and records.latest(ticket.record).is_owed_a_restart:
+        try:
+            commands.run([*ticket.placement.liaison, "requeue", host])
+        except RayrigError as error:
+            warn(error.message)
 
 
 def _pass_on(number: int, to_agent: int) -> None:
