@@ -175,6 +175,19 @@ def test_a_job_of_one_node_that_nobody_follows_is_requeued_when_its_agent_is_kil
 
 
 @pytest.mark.lab
+def test_a_job_that_was_told_to_end_is_not_requeued_when_its_agent_is_then_killed():
+    job = Batch(
+        """rayrig run --restarts 1 -- sh -c 'trap "echo saving" TERM; echo RESULT 1; while :; do sleep 1; done'""", ""
+    )
+    job.results()
+    keeper, agent = (process("bin/rayrig run", nth=nth) for nth in (0, 1))
+    keeper.terminate()
+    job.says("saving")
+    agent.kill()
+    until(lambda: not sh("squeue -h"), "the job to leave the queue")
+
+
+@pytest.mark.lab
 def test_a_limit_that_was_raised_before_we_started_is_followed():
     Batch("SLURM_JOB_END_TIME=$(date +%s) rayrig run --restarts 1 -- sleep 1", "-t10").succeeds()
     assert reasons() == [["finished"]]

@@ -17,7 +17,7 @@ from rayrig._agent.clock import REQUEUE_SECONDS
 from rayrig._agent.inspection import Inspection
 from rayrig._agent.policy import ANSWER_SECONDS
 from rayrig._allocation import slurm_job
-from rayrig._allocation.slurm_exclusions import excluded_after
+from rayrig._allocation.slurm_exclusions import changes_to_avoid
 from rayrig._clusters.find import claim
 from rayrig._host import processes, records
 from rayrig._launchers import here
@@ -309,24 +309,41 @@ def test_a_job_without_a_limit_has_the_grace_time_of_its_partition_or_qos(monkey
     assert slurm_job._news() == JobNews(ends_at=ends_at, is_preempted=True)
 
 
+def changes_after(at_fault, needed=2, nodes=(), **fields):
+    """Before this, n8 has failed, and the user has excluded n9."""
+    rows = dict.fromkeys(["n1", "n2", "n3", "n8", "n9"], "gpu|idle|gpu:mi250:8(S:0)|fast,rack1") | dict(nodes)
+    answers = {"sinfo": "\n".join(map("|".join, rows.items())), "scontrol": "ReservationName=ours Nodes=n[1-2,8]"}
+    job = {"ExcNodeList": "n[8-9]", "Comment": "rayrig-avoids:n8", "NumNodes": f"{needed}-{needed}"} | fields
+    return changes_to_avoid(at_fault, job, 0, lambda command, *_: answers[command])
+
+
 @pytest.mark.parametrize(
-    ("in_service", "required", "started_with", "excluded"),
+    ("facts", "avoided"),
     [
-        ("n1 n2 n3 n8 n9", "", 2, "n1 n8 n9"),
-        ("n1 n2 n3 n8 n9", "", 3, "n1 n9"),
-        ("n1 n2 n3 n8 n9", "", 4, "n9"),
-        ("n2 n8 n9", "", 2, "n1 n9"),
-        ("n1 n2 n9", "", 2, "n9"),
-        ("n1 n2 n3", "n[1-2]", 2, "n8 n9"),
+        ({}, "n1,n8"),
+        ({"needed": 3}, "n1"),
+        ({"needed": 4}, ""),
+        ({"nodes": {"n3": "gpu|down*|gpu:mi250:8(S:0)|fast"}}, "n1"),
+        ({"nodes": {"n3": "other|idle|gpu:mi250:8(S:0)|fast"}}, "n1"),
+        ({"nodes": {"n3": "gpu|idle|(null)|fast"}}, "n1"),
+        ({"nodes": {"n3": "gpu|idle|gpu:mi250:8(S:1)|slow,rack2"}}, "n1,n8"),
+        ({"nodes": {"n3": "gpu|idle|gpu:mi250:8(S:1)|slow,rack2"}, "Features": "fast"}, "n1"),
+        ({"Reservation": "ours"}, "n1"),
+        ({"needed": 4, "ReqNodeList": "n[1-2]"}, ""),
     ],
 )
-def test_hosts_at_fault_are_avoided_as_far_as_the_job_can_start_without_them(
-    in_service, required, started_with, excluded
-):
-    """n1 has just failed, n8 failed before, and the user has excluded n9."""
-    job = slurm_job.parse_job(SHOWN) | {"ReqNodeList": required, "ExcNodeList": "n[8-9]"}
-    facts = {"had_before": {"n1", "n2", "n8"}, "in_service": {*in_service.split()}, "started_with": started_with}
-    assert excluded_after(job, {"n1"}, **facts) == excluded.split()
+def test_hosts_at_fault_are_avoided_as_far_as_the_job_can_start_without_them(facts, avoided):
+    excluded = f"{avoided},n9".lstrip(",")
+    assert changes_after({"n1"}, **facts) == [f"ExcNodeList={excluded}", f"Comment=rayrig-avoids:{avoided}"]
+
+
+def test_an_earlier_exclusion_is_dropped_only_when_nodes_have_become_scarce():
+    assert changes_after(set()) == changes_after({"n1"}, ReqNodeList="n1") == []
+    assert changes_after(set(), needed=4) == ["ExcNodeList=n9", "Comment=rayrig-avoids:"]
+
+
+def test_the_users_own_comment_stays():
+    assert changes_after({"n1"}, Comment="mine") == ["ExcNodeList=n1,n8,n9"]
 
 
 @given(st.text() | st.lists(st.sampled_from([*SHOWN.split(), "\n", '  File "a", line 1 in b\n', "[{}]"])).map(" ".join))

@@ -12,14 +12,17 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rayrig._agent.agent import Agent, Role
 from rayrig._agent.console import Console
 from rayrig._agent.signals import ROLL_CALL, heeded_signals
 from rayrig._errors import RayrigError
 from rayrig._host import commands, files, limits, processes, records
 from rayrig._host.network import host_name
-from rayrig._model.ending import Ending
+from rayrig._model.ending import ENDING_SIGNALS, Ending
 from rayrig._model.failure import CLUSTER_FAILED, Failure, failure_of
+from rayrig._model.record import ClusterRecord
 from rayrig._model.ticket import Ticket
 from rayrig._say import warn
 
@@ -44,8 +47,15 @@ def keep(ticket: Ticket, console: Console) -> int:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [ROLL_CALL])
         os._exit(_be_the_agent(ticket, console, scratch, from_keeper, heeded))
     os.close(from_keeper)
+    heard: set[int] = set()
+
+    def pass_on(number: int, _: object) -> None:
+        heard.add(number)
+        with contextlib.suppress(OSError):
+            os.write(to_agent, bytes([number]))
+
     for number in [*heeded, ROLL_CALL]:
-        signal.signal(number, lambda number, _: _pass_on(number, to_agent))
+        signal.signal(number, pass_on)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [*heeded, ROLL_CALL])
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     if status >= 0:
@@ -53,33 +63,30 @@ def keep(ticket: Ticket, console: Console) -> int:
     processes.kill_descendants(spare=not_ours)
     files.remove_scratch(scratch)
     cause = f"rayrig's agent {processes.describe_exit(status)}"
-    status = _fail(ticket, Console(), Failure(phase="run", host=host, cause=cause))
-    if ticket.role == "head" and not ticket.settings.wrap:  # whoever has started a container does this from outside
-        _requeue_if_owed(ticket, host)
-    return status
+    failure = Failure(phase="run", host=host, cause=cause)
+    return _fail(ticket, Console(), failure, is_called_off=not heard.isdisjoint(ENDING_SIGNALS))
 
 
-def _fail(ticket: Ticket, console: Console, failure: Failure) -> int:
-    """In the place of an agent that cannot."""
+def _fail(ticket: Ticket, console: Console, failure: Failure, *, is_called_off: bool = False) -> int:
+    """In the place of an agent that cannot. A job of one node may have nobody else to requeue it."""
     console.failed(failure)
-    if ticket.record:
-        ending, is_provisional = Ending.of_failure(failure), ticket.record.route.is_submitted
-        records.update(ticket.record, lambda it: it.ended(ending, is_provisional=is_provisional))
-    return failure.status
+    if not ticket.record:
+        return failure.status
+    # Whoever has started a container asks from outside it.
+    liaison = ticket.placement.liaison if ticket.role == "head" and not ticket.settings.wrap else ()
 
+    def ended(record: ClusterRecord) -> ClusterRecord:
+        would_fail_again = record.restarts and record.number == 1 and record.state != "running"
+        ending = Ending.of_failure(failure, "not-started" if would_fail_again else None)
+        record = record.ended(ending, is_called_off=is_called_off or record.is_called_off)
+        return replace(record, is_provisional=record.route.is_submitted or (bool(liaison) and record.is_owed_a_restart))
 
-def _requeue_if_owed(ticket: Ticket, host: str) -> None:
-    """A job of one node may have nobody else who could."""
-    if ticket.placement.liaison and ticket.record and records.latest(ticket.record).is_owed_a_restart:
+    if records.update(ticket.record, ended).is_owed_a_restart and liaison:
         try:
-            commands.run([*ticket.placement.liaison, "requeue", host])
+            commands.run([*liaison, "requeue", failure.host])
         except RayrigError as error:
             warn(error.message)
-
-
-def _pass_on(number: int, to_agent: int) -> None:
-    with contextlib.suppress(OSError):
-        os.write(to_agent, bytes([number]))
+    return failure.status
 
 
 def _be_the_agent(ticket: Ticket, console: Console, scratch: Path, keeper: int, heeded: list[signal.Signals]) -> int:

@@ -1,37 +1,53 @@
 """Keeping a requeued job off the hosts that have failed it, without leaving it too few to start."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Set
 
 from rayrig._allocation.hostlist import expand_hosts
-from rayrig._host import records
+from rayrig._allocation.slurm import parse_fields
 
+Ask = Callable[..., str]
+_OURS = "rayrig-avoids:"  # in the job's comment, which tells our exclusions from the user's
 _OUT_OF_SERVICE = ("down", "drain", "fail", "inval")
 
 
-def excluded_after(
-    job: dict[str, str], at_fault: Set[str], *, had_before: Set[str], in_service: Set[str], started_with: int
-) -> list[str]:
-    """The hosts at fault so far, or only the latest, or none: the most that the job can do without.
+def changes_to_avoid(at_fault: Set[str], job: dict[str, str], started_with: int, ask: Ask) -> list[str]:
+    """For `scontrol update`, which takes them only once the job is queued again.
 
-    The user's own exclusions stay. The job has never had those hosts, which tells them from ours.
+    It avoids all hosts at fault so far, or only the latest, or none: the most that it can do without.
     """
-    so_far, latest = _hosts(job, "ExcNodeList"), at_fault - _hosts(job, "ReqNodeList")
-    by_the_user = so_far - had_before
-    needed = max(started_with, int(re.sub(r"\D.*", "", job.get("NumNodes", "")) or 0))  # a range, while it is queued
-    fitting = (it for it in (so_far | latest, by_the_user | latest) if len(in_service - it) >= needed > 0)
-    return sorted(next(fitting, by_the_user))
+    comment, excluded = job.get("Comment", ""), _hosts(job, "ExcNodeList")
+    earlier = excluded & {*comment.removeprefix(_OURS).split(",")} if comment.startswith(_OURS) else set()
+    by_the_user, latest = excluded - earlier, at_fault - _hosts(job, "ReqNodeList")
+    if not (earlier or latest):
+        return []
+    needed = max(started_with, int(re.sub(r"\D.*", "", job.get("NumNodes", "")) or 1))  # a range, while it is queued
+    pools = [pool - by_the_user for pool in _pools_like(earlier | latest, job, ask)]
+    fitting = (hosts for hosts in (earlier | latest, latest) if any(len(pool - hosts) >= needed for pool in pools))
+    if (avoided := {*next(fitting, ())} - by_the_user) == earlier:
+        return []
+    changes = [f"ExcNodeList={','.join(sorted(by_the_user | avoided))}"]
+    if not comment or comment.startswith(_OURS):
+        changes.append(f"Comment={_OURS}{','.join(sorted(avoided))}")
+    return changes
 
 
-def change_to_avoid(at_fault: Set[str], job: dict[str, str], started_with: int, ask: Callable[..., str]) -> str | None:
-    """For `scontrol update`, which takes it only once the job is queued again."""
-    nodes = ask("sinfo", "--noheader", "--Node", "--format=%N|%T", f"--partition={job['Partition']}")
-    in_service = {host for host, state in re.findall(r"(\S+)\|(\S+)", nodes) if not state.startswith(_OUT_OF_SERVICE)}
-    runs = (it for it in records.load_all()[0] if it.route.job_id == job["JobId"])
-    had_before = {host for run in runs for attempt in run.attempts for host in attempt.hosts}
-    excluded = excluded_after(job, at_fault, had_before=had_before, in_service=in_service, started_with=started_with)
-    return None if {*excluded} == _hosts(job, "ExcNodeList") else f"ExcNodeList={','.join(excluded)}"
+def _pools_like(hosts: Set[str], job: dict[str, str], ask: Ask) -> list[set[str]]:
+    """For each of the job's partitions, the nodes in service that would suit it as one of those has."""
+    listing = ask("sinfo", "--noheader", "--Node", "--format=%N|%R|%T|%G|%f", f"--partition={job.get('Partition')}")
+    nodes = re.findall(r"^(\S+?)\|(\S+?)\|(\S+?)\|(\S*?)\|(\S*)", listing, re.MULTILINE)
+    asked_for = {*re.findall(r"[\w.-]+", job.get("Features", ""))}
+    kinds = {host: (re.sub(r"\(.*?\)", "", gres), asked_for & {*has.split(",")}) for host, _, _, gres, has in nodes}
+    suitable = {host for host, kind in kinds.items() if any(kind == kinds.get(it) for it in hosts)}
+    if reservation := job.get("Reservation"):
+        suitable &= _hosts(parse_fields(ask("scontrol", "show", "reservation", reservation)), "Nodes")
+    pools = defaultdict(set)
+    for host, partition, state, _, _ in nodes:
+        if host in suitable and not state.startswith(_OUT_OF_SERVICE):
+            pools[partition].add(host)
+    return [*pools.values()]
 
 
-def _hosts(job: dict[str, str], field: str) -> set[str]:
-    return {*expand_hosts(job.get(field, ""))}
+def _hosts(shown: dict[str, str], field: str) -> set[str]:
+    return {*expand_hosts(shown.get(field, ""))}

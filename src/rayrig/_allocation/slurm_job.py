@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from rayrig._allocation import slurm
 from rayrig._allocation.hostlist import expand_hosts
 from rayrig._allocation.slurm import parse_fields, parse_job
-from rayrig._allocation.slurm_exclusions import change_to_avoid
+from rayrig._allocation.slurm_exclusions import changes_to_avoid
 from rayrig._errors import RayrigError
 from rayrig._host import commands
 from rayrig._host.environ import changed
@@ -45,21 +45,19 @@ def _grace_seconds(job: dict[str, str]) -> float:
 def _requeue(at_fault: Sequence[str]) -> None:
     """Slurm, or another of the job's nodes, may have been quicker."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the requeue sends it to us too
-    job, exclusion = _job(), None
+    job, changes = _job(), []
     if job.get("BatchFlag") == "0":
         raise RayrigError("Slurm requeues only batch jobs")
-    if at_fault:
-        with contextlib.suppress(RayrigError):
-            started_with = int(os.environ.get("SLURM_JOB_NUM_NODES") or 0)
-            exclusion = change_to_avoid({*at_fault}, job, started_with, _ask)
+    with contextlib.suppress(RayrigError):
+        changes = changes_to_avoid({*at_fault}, job, int(os.environ.get("SLURM_JOB_NUM_NODES") or 0), _ask)
     if job.get("JobState") != "CANCELLED" and not _has_been_requeued(job):
         try:
             _ask("scontrol", "requeue", _id())
         except RayrigError:
             if not _has_been_requeued(_job()):
                 raise
-    if exclusion:
-        _update(exclusion)
+    if changes:
+        _update(*changes)
 
 
 def _has_been_requeued(job: dict[str, str]) -> bool:
@@ -99,8 +97,8 @@ def _job() -> dict[str, str]:
     return parse_job(_ask("scontrol", "show", "job", _id()))
 
 
-def _update(change: str) -> None:
-    _ask("scontrol", "update", f"JobId={_id()}", change)
+def _update(*changes: str) -> None:
+    _ask("scontrol", "update", f"JobId={_id()}", *changes)
 
 
 def _ask(*argv: str) -> str:

@@ -177,9 +177,9 @@ class Submitted:
             return False
         if not (seen.job and seen.job.phase == "over"):
             return bool(seen.job and seen.job.phase == "ending" and not self._follower.is_lingering)
-        lost_host = record.host if record.reason == "node-lost" and not record.failure else None
+        was_the_head_lost = record.reason == "node-lost" and not record.failure  # or it would have said what failed
         try:
-            if not self._scheduler.requeue(record.route, lost_host):
+            if not self._scheduler.requeue(record.route, record.hosts[:1] if was_the_head_lost else ()):
                 return False
         except RayrigError as error:
             if self._scheduler.states([record.route])[0].phase == "over":  # otherwise another was quicker

@@ -54,8 +54,8 @@ class Scheduler(Protocol):
     def cancel(self, route: Route, signal: str | None = None) -> None:
         """With a signal's name, only send that."""
 
-    def requeue(self, route: Route, lost_host: str | None) -> bool:
-        """Run a job that is over again, under its id and away from that host. False if this scheduler cannot."""
+    def requeue(self, route: Route, at_fault: Sequence[str]) -> bool:
+        """Run a job that is over again, under its id and away from those hosts. False if this scheduler cannot."""
         return False
 
     def release(self, route: Route) -> None:

@@ -6,13 +6,13 @@ import os
 import re
 import shlex
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from rayrig._allocation import slurm_conf
 from rayrig._allocation.slurm import for_asking, parse_job
-from rayrig._allocation.slurm_exclusions import change_to_avoid
+from rayrig._allocation.slurm_exclusions import Ask, changes_to_avoid
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import commands
 from rayrig._host.processes import shell_status
@@ -20,6 +20,7 @@ from rayrig._model.ending import TERMINATED, Reason
 from rayrig._model.failure import CLUSTER_FAILED, TIME_LIMIT_REACHED
 from rayrig._model.launch import Launch
 from rayrig._model.record import Attempt, Route
+from rayrig._say import warn
 from rayrig._schedulers import slurm_sizes
 from rayrig._schedulers.batch import BatchJob
 from rayrig._schedulers.protocol import JobState, Scheduler, Submission
@@ -70,13 +71,15 @@ class Slurm(Scheduler):
     def release(self, route: Route) -> None:
         _ask("scontrol", *_where(route), "release", route.job_id or "")
 
-    def requeue(self, route: Route, lost_host: str | None) -> bool:
+    def requeue(self, route: Route, at_fault: Sequence[str]) -> bool:
         ask, job_id = _asking(_where(route)), route.job_id or ""
         ask("scontrol", "requeue", job_id)
-        if lost_host:
+        try:
             job = parse_job(ask("scontrol", "show", "job", job_id))
-            if exclusion := change_to_avoid({lost_host}, job, 0, ask):
-                ask("scontrol", "update", f"JobId={job_id}", exclusion)
+            if changes := changes_to_avoid({*at_fault}, job, 0, ask):
+                ask("scontrol", "update", f"JobId={job_id}", *changes)
+        except RayrigError as error:
+            warn(f"the job may get the same hosts again: {error.message}")
         return True
 
 
@@ -203,7 +206,7 @@ def _ask(*argv: str) -> str:
     return commands.run(argv, environ=for_asking(argv[0], os.environ))
 
 
-def _asking(where: list[str]) -> Callable[..., str]:
+def _asking(where: list[str]) -> Ask:
     return lambda command, *words: _ask(command, *where, *words)
 
 
