@@ -25,6 +25,10 @@ def reasons(host="login"):
     return [[attempt["reason"] for attempt in it["attempts"]] for it in runs]
 
 
+def kill_all_on(host):
+    sh(f"on {host} sh -c 'kill -KILL $(ps -u alice -o pid=) || true'")  # some end by themselves meanwhile
+
+
 def preempt():
     chaos.FAULTS["preemption"]()
 
@@ -127,16 +131,41 @@ def test_a_job_that_finishes_in_its_grace_time_does_not_run_again():
     until(lambda: not sh("squeue -h -u alice"), "the job to leave the queue")
 
 
+@pytest.mark.lab(LAB_SLURM="24.11", LAB_SLURM_CONF=PREEMPTION)
+@pytest.mark.parametrize(("status", "reason", "is_submitted"), [(139, "failed", True), (0, "finished", False)])
+def test_the_end_is_final_though_slurm_remembers_an_earlier_preemption(status, reason, is_submitted):
+    in_the_first = "while [ $RAYRIG_ATTEMPT = 1 ]; do sleep 0.1; done"
+    write("job.sh", f"trap exit USR1; echo RESULT $RAYRIG_ATTEMPT; {in_the_first}; exit {status}")
+    options = "--restarts 3 --warn-signal USR1 -- sh job.sh"
+    script = (
+        run(f"{SUBMIT} --partition low {options}", "login")
+        if is_submitted
+        else Batch(f"rayrig run {options}", "-p low")
+    )
+    script.results()
+    preempt()
+    until(lambda: chaos.repair() or not sh("squeue -h -u alice"), lambda: f"the end of {script}")
+    assert not is_submitted or script.wait() == status
+    assert (script.results(), reasons()) == ([1, 2], [["preempted", reason]])
+
+
+@pytest.mark.lab(LAB_SLURM_CONF=re.sub(r"GraceTime=\d+", "", PREEMPTION.replace("REQUEUE", "CANCEL")))
+def test_a_job_that_is_ended_before_its_attempt_begins_loses_no_restart():
+    setup = """--setup '[ "$SLURM_RESTART_COUNT" != 1 ] || { echo preparing; sleep 600; }'"""
+    script = run(f"{SUBMIT} --partition low --restarts 1 {setup} -- {UNTIL_THE_SECOND}", "login")
+    script.results()
+    preempt()
+    until(lambda: chaos.repair() or "preparing" in script.out + script.err, lambda: f"the second start of {script}")
+    preempt()
+    assert (through_the_queue(script).succeeds().results(), reasons()) == ([1, 2], [["preempted", "finished"]])
+
+
 @pytest.mark.lab
 def test_a_limit_that_is_raised_is_followed():
     script = run(f"{SUBMIT} --time 20s -- sh -c 'echo running; sleep 22'", "login").says("submitted")
     until(lambda: sh("squeue -h -t R"), "the job to start")
     sh(f"scontrol update job={chaos.job_id()} TimeLimit=5")
     script.succeeds()
-
-
-def kill_all_on(host):
-    sh(f"on {host} sh -c 'kill -KILL $(ps -u alice -o pid=)'")
 
 
 def attempts():
@@ -219,7 +248,7 @@ def test_over_ssh_the_gate_leaves_out_a_bad_node_and_another_host_becomes_the_he
     script = run("rayrig run --hosts node[1-3] --spares 1 --restarts 1 -- python $P/attempts.py 2", "login")
     assert script.results() == [[1, ["node1", "node3"]]]
     assert re.search(r"node2: uncorrectable errors: 2 on GPU 0 \(.*\); it is left out", script.err)
-    sh("on node1 sh -c 'kill -KILL $(ps -u alice -o pid=)'")
+    kill_all_on("node1")
     assert script.succeeds().results()[1] == [2, ["node2", "node3"]]
     assert reasons() == [["node-lost", "finished"]]
 

@@ -21,7 +21,7 @@ from rayrig._host import processes, records
 from rayrig._launchers import additions
 from rayrig._launchers.down import end_job, stop
 from rayrig._launchers.plan import Started
-from rayrig._model.ending import ENDING_SIGNALS
+from rayrig._model.ending import CUT_SHORT, ENDING_SIGNALS
 from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._model.launch import Launch
 from rayrig._model.record import ClusterRecord
@@ -41,7 +41,7 @@ class Submitted:
         self._job = job or scheduler.prepare(launch, self._queued.name)
         self._is_needed = True  # by the job, for what only its submitter can do
         self._cancelled_by, self._give_up_at = 0, math.inf
-        self._releases_left = launch.settings.restarts
+        self._launches_left = launch.settings.restarts  # after one that has not led to an attempt
         self._unwritten: RayrigError | None = None
 
     @property
@@ -164,16 +164,17 @@ class Submitted:
                 raise RayrigError(problem, remedy, status=CLUSTER_FAILED)
 
     def _release_if_held(self, job: JobState | None) -> None:
-        if job and job.is_held and self._releases_left:
-            self._releases_left -= 1
+        if job and job.is_held and self._launches_left:
+            self._launches_left -= 1
             with contextlib.suppress(RayrigError):  # the user has been told why it is queued
                 self._scheduler.release(self._job.route)
                 say("releasing it")
 
     def _has_requeued(self, seen: Sighting) -> bool:
-        """For a head that was killed before it could."""
-        record = seen.record
-        if self._cancelled_by or not record.is_owed_a_restart:
+        """For a head that was killed before it could, or even before it began."""
+        record, has_begun = seen.record, seen.record.started_at is not None
+        is_owed = record.is_owed_a_restart if has_begun else record.reason in CUT_SHORT and self._launches_left > 0
+        if self._cancelled_by or not is_owed:
             return False
         if not (seen.job and seen.job.phase == "over"):
             return bool(seen.job and seen.job.phase == "ending" and not self._follower.is_lingering)
@@ -185,6 +186,7 @@ class Submitted:
             if self._scheduler.states([record.route])[0].phase == "over":  # otherwise another was quicker
                 warn(f"the job cannot run again: {error.message}")
                 return False
+        self._launches_left -= not has_begun
         self._follower.note_requeue()
         return True
 
