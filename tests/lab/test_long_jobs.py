@@ -131,22 +131,31 @@ def test_a_job_that_finishes_in_its_grace_time_does_not_run_again():
     until(lambda: not sh("squeue -h -u alice"), "the job to leave the queue")
 
 
-@pytest.mark.lab(LAB_SLURM="24.11", LAB_SLURM_CONF=PREEMPTION)
-@pytest.mark.parametrize(("status", "reason", "is_submitted"), [(139, "failed", True), (0, "finished", False)])
-def test_the_end_is_final_though_slurm_remembers_an_earlier_preemption(status, reason, is_submitted):
+def preempted_once(start, then):
+    """Slurm 24.11 keeps a mark from that, for which it would requeue the job at its end."""
     in_the_first = "while [ $RAYRIG_ATTEMPT = 1 ]; do sleep 0.1; done"
-    write("job.sh", f"trap exit USR1; echo RESULT $RAYRIG_ATTEMPT; {in_the_first}; exit {status}")
-    options = "--restarts 3 --warn-signal USR1 -- sh job.sh"
-    script = (
-        run(f"{SUBMIT} --partition low {options}", "login")
-        if is_submitted
-        else Batch(f"rayrig run {options}", "-p low")
-    )
+    write("job.sh", f"trap exit USR1; echo RESULT $RAYRIG_ATTEMPT; {in_the_first}; {then}")
+    script = start("--restarts 3 --warn-signal USR1 -- sh job.sh")
     script.results()
     preempt()
     until(lambda: chaos.repair() or not sh("squeue -h -u alice"), lambda: f"the end of {script}")
-    assert not is_submitted or script.wait() == status
-    assert (script.results(), reasons()) == ([1, 2], [["preempted", reason]])
+    assert script.results() == [1, 2]
+    return script
+
+
+@pytest.mark.lab(LAB_SLURM="24.11", LAB_SLURM_CONF=PREEMPTION)
+@pytest.mark.parametrize(
+    ("then", "status", "reason"), [("exit 139", 139, "failed"), ("kill $PPID; sleep 9", 143, "cancelled")]
+)
+def test_an_end_after_a_preemption_is_final(then, status, reason):
+    script = preempted_once(lambda words: run(f"{SUBMIT} --partition low {words}", "login"), then)
+    assert (script.wait(), reasons()) == (status, [["preempted", reason]])
+
+
+@pytest.mark.lab(LAB_SLURM="24.11", LAB_SLURM_CONF=PREEMPTION)
+def test_a_script_of_two_commands_ends_after_a_preemption():
+    preempted_once(lambda words: Batch(f"rayrig run {words} && rayrig run --restarts 1 -- false", "-p low"), "true")
+    assert reasons() == [["preempted", "finished"], ["failed"]]
 
 
 @pytest.mark.lab(LAB_SLURM_CONF=re.sub(r"GraceTime=\d+", "", PREEMPTION.replace("REQUEUE", "CANCEL")))

@@ -311,7 +311,7 @@ def test_a_job_without_a_limit_has_the_grace_time_of_its_partition_or_qos(monkey
 
 def changes_after(at_fault, needed=2, nodes=(), **fields):
     """Before this, n8 has failed, and the user has excluded n9."""
-    rows = dict.fromkeys(["n1", "n2", "n3", "n8", "n9"], "gpu|idle|gpu:mi250:8(S:0)|fast,rack1") | dict(nodes)
+    rows = dict.fromkeys(["n1", "n2", "n3", "n8", "n9"], "gpu|idle|64,512000,gpu:mi250:8(S:0)|fast,rack1") | dict(nodes)
     answers = {"sinfo": "\n".join(map("|".join, rows.items())), "scontrol": "ReservationName=ours Nodes=n[1-2,8]"}
     job = {"ExcNodeList": "n[8-9]", "Comment": "rayrig-avoids:n8", "NumNodes": f"{needed}-{needed}"} | fields
     return changes_to_avoid(at_fault, job, 0, lambda command, *_: answers[command])
@@ -323,11 +323,12 @@ def changes_after(at_fault, needed=2, nodes=(), **fields):
         ({}, "n1,n8"),
         ({"needed": 3}, "n1"),
         ({"needed": 4}, ""),
-        ({"nodes": {"n3": "gpu|down*|gpu:mi250:8(S:0)|fast"}}, "n1"),
-        ({"nodes": {"n3": "other|idle|gpu:mi250:8(S:0)|fast"}}, "n1"),
-        ({"nodes": {"n3": "gpu|idle|(null)|fast"}}, "n1"),
-        ({"nodes": {"n3": "gpu|idle|gpu:mi250:8(S:1)|slow,rack2"}}, "n1,n8"),
-        ({"nodes": {"n3": "gpu|idle|gpu:mi250:8(S:1)|slow,rack2"}, "Features": "fast"}, "n1"),
+        ({"nodes": {"n3": "gpu|down*|64,512000,gpu:mi250:8(S:0)|fast"}}, "n1"),
+        ({"nodes": {"n3": "other|idle|64,512000,gpu:mi250:8(S:0)|fast"}}, "n1"),
+        ({"nodes": {"n3": "gpu|idle|64,512000,(null)|fast"}}, "n1"),
+        ({"nodes": {"n3": "gpu|idle|64,128000,gpu:mi250:8(S:0)|fast"}}, "n1"),
+        ({"nodes": {"n3": "gpu|idle|64,512000,gpu:mi250:8(S:1)|slow,rack2"}}, "n1,n8"),
+        ({"nodes": {"n3": "gpu|idle|64,512000,gpu:mi250:8(S:1)|slow,rack2"}, "Features": "fast"}, "n1"),
         ({"Reservation": "ours"}, "n1"),
         ({"needed": 4, "ReqNodeList": "n[1-2]"}, ""),
     ],

@@ -27,7 +27,7 @@ from rayrig._host.environ import changed
 from rayrig._host.network import is_loopback, machine_id
 from rayrig._host.threads import in_thread
 from rayrig._links.messages import Ended, Listening, Ready
-from rayrig._model.ending import CUT_SHORT, Ending
+from rayrig._model.ending import Ending
 from rayrig._model.failure import TIME_LIMIT_REACHED, failure_of
 from rayrig._model.node import Demand, Drained, GcsUp
 from rayrig._model.shape import Shape
@@ -118,13 +118,16 @@ class Head:
         route, was_cut_short = self._recorder.record.route, ending.status >= TIME_LIMIT_REACHED
         is_provisional = is_requeued or agent.was_terminated or (route.is_submitted and was_cut_short)
         is_provisional &= bool(route.scheduler and self._ticket.placement.job_id) and not policy.was_asked_to_stop
-        is_marked = not (is_requeued or agent.was_terminated) and self._is_marked_as_preempted(ending)
+        was_preempted = any(attempt.reason == "preempted" for attempt in self._recorder.record.earlier)
+        must_stay_ended = not is_requeued and await self._liaison.might_run_again(policy.clock, was_preempted)
+        if must_stay_ended and (was_preempted or policy.clock.is_preempted):
+            is_provisional = False  # Slurm would call any ending a preemption
         record = await agent.conclude(
             ending,
             is_final=not is_requeued,
             logs=self._board.logs.kept or self._recorder.record.logs,
             gpu_hours=self._ledger.held_in_attempt,
-            is_provisional=is_provisional and not is_marked,
+            is_provisional=is_provisional,
             is_called_off=is_called_off(),
         )
         if is_requeued and record and is_called_off():
@@ -133,23 +136,11 @@ class Head:
             agent.console.say("requeueing the job")
             if trouble := await self._liaison.run("requeue", *sorted(policy.at_fault)):
                 agent.console.say(f"warning: {trouble}")
-        elif is_marked:
+        elif must_stay_ended:
             await self._liaison.run("forbid-requeue")
         await self._liaison.close()
         await self._board.close(ending.status, record)  # last, because mpirun kills all ranks as soon as one has failed
         return ending.status
-
-    def _is_marked_as_preempted(self, ending: Ending) -> bool:
-        """Slurm then runs the job again however it ends. The mark can outlast the attempt that has got it."""
-        record, settings = self._recorder.record, self._settings
-        if (
-            not (self._ticket.placement.liaison and (settings.restarts or settings.requeue))
-            or ending.reason in CUT_SHORT
-        ):
-            return False
-        if self._policy.clock.is_preempted:  # a script of the user's own may have more to do
-            return record.route.is_submitted
-        return any(attempt.reason == "preempted" for attempt in record.earlier)
 
     def _decide(self, event: events.Event) -> None:
         if self._agent.is_ending:  # also by a signal

@@ -35,10 +35,11 @@ def changes_to_avoid(at_fault: Set[str], job: dict[str, str], started_with: int,
 
 def _pools_like(hosts: Set[str], job: dict[str, str], ask: Ask) -> list[set[str]]:
     """For each of the job's partitions, the nodes in service that would suit it as one of those has."""
-    listing = ask("sinfo", "--noheader", "--Node", "--format=%N|%R|%T|%G|%f", f"--partition={job.get('Partition')}")
+    fields = "--format=%N|%R|%T|%c,%m,%G|%f"  # the fourth: its CPUs, memory and GPUs
+    listing = ask("sinfo", "--noheader", "--Node", "--exact", fields, f"--partition={job.get('Partition')}")
     nodes = re.findall(r"^(\S+?)\|(\S+?)\|(\S+?)\|(\S*?)\|(\S*)", listing, re.MULTILINE)
     asked_for = {*re.findall(r"[\w.-]+", job.get("Features", ""))}
-    kinds = {host: (re.sub(r"\(.*?\)", "", gres), asked_for & {*has.split(",")}) for host, _, _, gres, has in nodes}
+    kinds = {host: (re.sub(r"\(.*?\)", "", size), asked_for & {*has.split(",")}) for host, _, _, size, has in nodes}
     suitable = {host for host, kind in kinds.items() if any(kind == kinds.get(it) for it in hosts)}
     if reservation := job.get("Reservation"):
         suitable &= _hosts(parse_fields(ask("scontrol", "show", "reservation", reservation)), "Nodes")

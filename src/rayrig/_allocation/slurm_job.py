@@ -25,7 +25,12 @@ def news_of(job: dict[str, str]) -> JobNews:
     start, end, preempted = (job.get(f"{name}Time", "") for name in ("Start", "End", "Preempt"))
     is_preempted = start.isdecimal() and preempted.isdecimal() and int(preempted) >= int(start)
     is_running = job.get("JobState") in ("RUNNING", "SUSPENDED")
-    return JobNews(ends_at=float(end) if end.isdecimal() else None, is_preempted=is_preempted, is_running=is_running)
+    return JobNews(
+        ends_at=float(end) if end.isdecimal() else None,
+        is_preempted=is_preempted,
+        is_running=is_running,
+        may_be_requeued=job.get("Requeue") != "0",
+    )
 
 
 def _news() -> JobNews:

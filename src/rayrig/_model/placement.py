@@ -57,3 +57,4 @@ class JobNews(Struct, frozen=True, kw_only=True):
     ends_at: float | None = None
     is_preempted: bool = False  # and `ends_at` is the end of its grace time
     is_running: bool = True
+    may_be_requeued: bool = True
