@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support import chaos, machines
-from support.lab import PREEMPTION, Batch, machine, on_every_slurm, process, run, sh, write
+from support.lab import PREEMPTION, Batch, firewall, machine, on_every_slurm, process, processes, run, sh, write
 from support.running import REPOSITORY, until
 
 SUBMIT = "rayrig run --on slurm --name x --cpus 2 --memory 4G"
@@ -23,10 +23,6 @@ def through_the_queue(script):
 def reasons(host="login"):
     runs = run("rayrig ls --all --json", host).json()["clusters"]
     return [[attempt["reason"] for attempt in it["attempts"]] for it in runs]
-
-
-def kill_all_on(host):
-    sh(f"on {host} sh -c 'kill -KILL $(ps -u alice -o pid=) || true'")  # some end by themselves meanwhile
 
 
 def preempt():
@@ -187,9 +183,30 @@ def test_another_node_requeues_the_job_away_from_a_killed_head():
     job = Batch(f"rayrig run --restarts 1 -- {UNTIL_THE_SECOND}", "-N2")
     job.poll = lambda: 0 if "RESULT 2" in job.out and not sh("squeue -h") else None
     job.results()
-    kill_all_on("node1")
+    chaos.kill_at_once("node1")
     assert through_the_queue(job).succeeds().results() == [1, 2]
     assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node2", "node3")]
+
+
+@pytest.mark.lab(3)
+@pytest.mark.parametrize("restarts", [1, 0])
+@pytest.mark.parametrize("who", ["another node", "the submitter"])
+def test_a_job_that_slurm_keeps_without_its_head_is_requeued_or_ended_by(who, restarts):
+    options = f"--nodes 2 --min-nodes 1 --restarts {restarts} {'--detach' * (who == 'another node')}"
+    script = run(f"{SUBMIT} {options} -- {UNTIL_THE_SECOND}", "login")
+    until(lambda: any("RESULT 1" in it.read_text() for it in Path("/home/alice").rglob("stdout.log")), "the command")
+    firewall("node1", "output", "tcp flags syn drop")  # so nobody hears of it from there
+    if who == "the submitter":
+        for it in processes("node2"):
+            it.suspend()
+    chaos.crash("node1")
+    if who == "the submitter":
+        chaos.kill_at_once("node2")
+    until(lambda: chaos.repair() or not sh("squeue -h"), "the job to leave the queue")
+    if who == "the submitter":
+        assert script.wait() == (0 if restarts else 125), script
+    if restarts or who == "the submitter":
+        assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node2", "node3")][: 1 + restarts]
 
 
 @pytest.mark.lab(3)
@@ -197,7 +214,7 @@ def test_the_submitter_requeues_the_job_and_goes_back_to_a_host_when_there_is_no
     script = run(f"{SUBMIT} --restarts 2 --sbatch=--exclude=node3 -- {UNTIL_THE_THIRD}", "login")
     for attempt in (1, 2):
         until(lambda n=attempt: chaos.repair() or f"RESULT {n}" in script.out, lambda: f"an attempt of {script}")
-        kill_all_on(f"node{attempt}")
+        chaos.kill_at_once(f"node{attempt}")
     assert through_the_queue(script).succeeds().results() == [1, 2, 3]
     assert attempts() == [("node-lost", "node1"), ("node-lost", "node2"), ("finished", "node1")]
 
@@ -257,7 +274,7 @@ def test_over_ssh_the_gate_leaves_out_a_bad_node_and_another_host_becomes_the_he
     script = run("rayrig run --hosts node[1-3] --spares 1 --restarts 1 -- python $P/attempts.py 2", "login")
     assert script.results() == [[1, ["node1", "node3"]]]
     assert re.search(r"node2: uncorrectable errors: 2 on GPU 0 \(.*\); it is left out", script.err)
-    kill_all_on("node1")
+    chaos.kill_at_once("node1")
     assert script.succeeds().results()[1] == [2, ["node2", "node3"]]
     assert reasons() == [["node-lost", "finished"]]
 

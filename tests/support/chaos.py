@@ -1,5 +1,6 @@
 """Faults for a running Slurm job of the Train example, for a test and a benchmark in the lab."""
 
+import contextlib
 import random
 import re
 import signal
@@ -14,6 +15,7 @@ from support.running import REPOSITORY, until
 LAB = {"LAB_SLURM_CONF": PREEMPTION}
 TRAIN = f"python {REPOSITORY}/examples/resume_train.py"
 SBATCH = "-p low -c2 --ntasks-per-node=1 -t 60 --requeue"
+SLURMS_VIEW = "scontrol show job; sinfo -R; tail -n 30 /run/lab/log/slurmctld* /run/lab/log/slurmd.*"
 STALL_SECONDS = 45  # longer than PyTorch takes to start on a busy lab
 
 
@@ -31,13 +33,18 @@ def on_a_node(pattern, *, head):
     raise LookupError(pattern)
 
 
+def kill_at_once(host):
+    """All are stopped first, since no process of a crashed host gets to tell of another's death."""
+    doomed = processes(host)
+    for number in (signal.SIGSTOP, signal.SIGKILL):
+        for process in doomed:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.send_signal(number)
+
+
 def crash(host):
     """Slurm marks it down a moment later, and has it back for the next job."""
-    for process in processes(host):
-        try:
-            process.kill()
-        except psutil.NoSuchProcess:
-            continue
+    kill_at_once(host)
     sh(f"scontrol update nodename={host} state=down reason=crashed")
 
 
@@ -135,5 +142,5 @@ def survive(kinds, patience=240):
         if place == len(kinds):
             plan(total := last_epoch(job) + (60 if kind in ("preemption", "the time limit") else 5))
         costs.append(seconds_to_the_next_step(job, kind, patience))
-        assert costs[-1], f"no step after fault {place}, {kind}: {job}"
+        assert costs[-1], f"no step after fault {place}, {kind}: {job}\n{sh(SLURMS_VIEW)}"
     return job, total, costs

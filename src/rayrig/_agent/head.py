@@ -36,6 +36,7 @@ from rayrig._model.status import ClusterStatus
 from rayrig._rendezvous import meeting, messages
 from rayrig._rendezvous.door import Door
 from rayrig._rendezvous.messages import Access, Message
+from rayrig._settings.fields import outlives_a_node
 from rayrig._units import listed
 
 _TICK_SECONDS = 0.25
@@ -283,6 +284,8 @@ class Head:
     def _start_other(self, member: Member) -> None:
         policy, channel = self._policy, self._board.channel_of(member)
         assert self._board.dashboard and policy.ray_address
+        may_outlive_us = self._recorder.record.route.is_submitted and outlives_a_node(self._settings)
+        needs_deputies = policy.may_run_again or may_outlive_us
         start = messages.Start(
             share=None if member.is_spare else member.share,
             cluster=self._ticket.name,
@@ -290,7 +293,7 @@ class Head:
             sealed_token=channel.mask(bytes.fromhex(self._contact.secret)),
             dashboard_port=self._board.dashboard.port,
             attempt=policy.attempt,
-            deputy_of=self._agent.host if policy.may_run_again and member in self._members.deputies else None,
+            deputy_of=self._agent.host if needs_deputies and member in self._members.deputies else None,
         )
         channel.send(start)
 

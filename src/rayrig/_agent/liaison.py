@@ -17,6 +17,7 @@ from rayrig._model.placement import JobNews
 _ANSWER_SECONDS = 20
 _LOOK_SECONDS = 60
 _LEAD_SECONDS = 3
+_GIVING_UP_SECONDS, _GIVING_UP_LOOK_SECONDS = 1800, 15  # Slurm takes five minutes as a rule
 
 
 class Liaison:
@@ -67,6 +68,17 @@ class Liaison:
     async def is_in_grace_time(self) -> bool:
         news = await self.ask()
         return bool(news and news.is_preempted and news.is_running and time.time() < (news.ends_at or 0))
+
+    async def sees_the_head_given_up(self) -> bool:
+        """False if the job ends first, or the scheduler keeps that host."""
+        ask_at = began = time.monotonic()
+        while (now := time.monotonic()) - began < _GIVING_UP_SECONDS and not self._agent.was_signalled:
+            if now >= ask_at:
+                news, ask_at = await self.ask(), now + _GIVING_UP_LOOK_SECONDS
+                if not (news and news.is_running) or news.is_headless:
+                    return bool(news and news.is_running)
+            await asyncio.sleep(0.25)
+        return False
 
     async def limit_requeues(self, *, may_run_again: bool) -> None:
         """The scheduler requeues by itself too. A script of the user's own may have more to do than our command."""

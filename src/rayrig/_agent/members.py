@@ -80,7 +80,7 @@ class Members:
 
     @property
     def deputies(self) -> list[Member]:
-        """Those who have the job requeued if the head dies."""
+        """Those who have the job requeued or ended if the head dies."""
         seated = (member for member in self.present.values() if member.share and not member.is_optional)
         return list(itertools.islice(seated, 1, 1 + _DEPUTIES))
 

@@ -37,6 +37,7 @@ class Worker:
         self._channel: Channel | None = None
         self._gateway: Gateway | None = None
         self._is_ready = self._was_orphaned = False
+        self._may_run_again = False
         self._deputy_of: str | None = None
         self._starting: asyncio.Task[None] | None = None
         self._is_notice: asyncio.Future[bool] | None = None
@@ -65,8 +66,8 @@ class Worker:
         if self._node:
             self._node.ray.kill()
         verdict = await self._report(ending)
-        if self._deputy_of and self._was_orphaned and await self._is_the_head_dead():
-            await Liaison(agent).run("requeue", self._deputy_of)
+        if self._deputy_of and self._was_orphaned:
+            await self._stand_in_for(self._deputy_of)
         await agent.close_links()
         if verdict and not (self._ticket.joins and ending.status != verdict.status):
             ending = Ending.of_command(verdict.status)
@@ -139,8 +140,13 @@ class Worker:
         await asyncio.wait([answer := self._is_notice], timeout=_NOTICE_SECONDS)
         return answer.done() and answer.result()
 
+    async def _stand_in_for(self, head: str) -> None:
+        liaison = Liaison(self._agent)
+        if (self._may_run_again and await self._is_the_head_dead()) or await liaison.sees_the_head_given_up():
+            await (liaison.run("requeue", head) if self._may_run_again else liaison.run("cancel"))
+
     async def _is_the_head_dead(self) -> bool:
-        """And not merely out of our reach. The scheduler itself sees to a host that is down."""
+        """And not merely out of our reach."""
         assert self._channel
         try:
             (await dial(self._head(self._channel, ""), _NOTICE_SECONDS)).close()
@@ -158,7 +164,7 @@ class Worker:
         self._deputy_of = start.deputy_of
         if self._ticket.placement.liaison and not self._ticket.joins:
             agent.is_notice = lambda: self._ask_if_notice(channel)
-        may_stay = start.attempt <= agent.settings.restarts
+        may_stay = self._may_run_again = start.attempt <= agent.settings.restarts
         node.on_ray_down = (lambda failure: channel.send(messages.RayIsDown(failure))) if may_stay else agent.fail
         if start.share is None:
             node.stand_by()

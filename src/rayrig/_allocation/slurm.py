@@ -243,6 +243,11 @@ def parse_job(text: str) -> dict[str, str]:
     return parse_fields(re.sub(r"\bJobName=.*", "", text, count=1))
 
 
+def is_headless(batch_host: str, nodes: str) -> bool:
+    """With --no-kill, Slurm takes even the script's host out of a job, which then holds the rest until its limit."""
+    return bool(batch_host and nodes) and batch_host not in expand_hosts(nodes)
+
+
 def is_task(environ: Mapping[str, str]) -> bool:
     step = environ.get("SLURM_STEP_ID", "").strip()
     if not step or step.startswith("-"):  # from 26.05 on, the special steps' ids are signed

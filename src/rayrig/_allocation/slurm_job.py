@@ -30,6 +30,7 @@ def news_of(job: dict[str, str]) -> JobNews:
         is_preempted=is_preempted,
         is_running=is_running,
         may_be_requeued=job.get("Requeue") != "0",
+        is_headless=slurm.is_headless(job.get("BatchHost", ""), job.get("NodeList", "")),
     )
 
 
@@ -118,6 +119,8 @@ def main(errand: str, *words: str) -> None:
         _requeue(words)
     elif errand in ("allow-requeue", "forbid-requeue"):
         _update(f"Requeue={int(errand == 'allow-requeue')}")
+    elif errand == "cancel":
+        _ask("scancel", _id())
     elif errand == "shrink":
         _shrink(_id() if words[0] == slurm.job_id(os.environ) else words[0], *words[1:])
     elif errand == "wait":

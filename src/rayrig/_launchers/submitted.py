@@ -21,8 +21,8 @@ from rayrig._host import processes, records
 from rayrig._launchers import additions
 from rayrig._launchers.down import end_job, stop
 from rayrig._launchers.plan import Started
-from rayrig._model.ending import CUT_SHORT, ENDING_SIGNALS
-from rayrig._model.failure import CLUSTER_FAILED
+from rayrig._model.ending import CUT_SHORT, ENDING_SIGNALS, Ending
+from rayrig._model.failure import CLUSTER_FAILED, Failure
 from rayrig._model.launch import Launch
 from rayrig._model.record import ClusterRecord
 from rayrig._say import say, warn
@@ -154,6 +154,7 @@ class Submitted:
             if seen.job is not job:
                 job, self._is_needed = seen.job, self._job.tend()
                 self._release_if_held(job)
+                self._end_if_headless(seen)
             yield seen
             if patience and job and job.phase == "running" and not has_run:
                 has_run = True
@@ -169,6 +170,20 @@ class Submitted:
             with contextlib.suppress(RayrigError):  # the user has been told why it is queued
                 self._scheduler.release(self._job.route)
                 say("releasing it")
+
+    def _end_if_headless(self, seen: Sighting) -> None:
+        """Its other nodes do so too, but they may have died with it."""
+        record, job = seen.record, seen.job
+        if not (job and job.lost_host in record.hosts[:1] and record.state == "running") or self._cancelled_by:
+            return
+        with contextlib.suppress(RayrigError):  # another was quicker, or the next look tries again
+            if record.number <= record.restarts:
+                self._scheduler.requeue(record.route, [job.lost_host])
+            else:
+                self._scheduler.cancel(record.route)
+                failure = Failure(phase="run", host=job.lost_host, cause="the scheduler has given up the head's host")
+                records.update(record, lambda it: it.ended(Ending.of_failure(failure)))
+            self._follower.hurry()
 
     def _has_requeued(self, seen: Sighting) -> bool:
         """For a head that was killed before it could, or even before it began."""

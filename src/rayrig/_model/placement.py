@@ -58,3 +58,4 @@ class JobNews(Struct, frozen=True, kw_only=True):
     is_preempted: bool = False  # and `ends_at` is the end of its grace time
     is_running: bool = True
     may_be_requeued: bool = True
+    is_headless: bool = False  # it has lost the host of its script, and goes on

@@ -17,6 +17,7 @@ class JobState(NamedTuple):
     attempt: int = 0  # how often it has been requeued
     outcome: Attempt = Attempt()  # once it is over. Without a reason, its script has exited by itself
     is_held: bool = False  # in the queue, because a node has failed to start it
+    lost_host: str = ""  # that of its script, without which it goes on
 
 
 class Submission(Protocol):
@@ -55,7 +56,7 @@ class Scheduler(Protocol):
         """With a signal's name, only send that."""
 
     def requeue(self, route: Route, at_fault: Sequence[str]) -> bool:
-        """Run a job that is over again, under its id and away from those hosts. False if this scheduler cannot."""
+        """Run a job again, under its id and away from those hosts. False if this scheduler cannot."""
         return False
 
     def release(self, route: Route) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from rayrig._allocation import slurm_conf
-from rayrig._allocation.slurm import for_asking, parse_job
+from rayrig._allocation.slurm import for_asking, is_headless, parse_job
 from rayrig._allocation.slurm_exclusions import Ask, changes_to_avoid
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import commands
@@ -24,11 +24,12 @@ from rayrig._say import warn
 from rayrig._schedulers import slurm_sizes
 from rayrig._schedulers.batch import BatchJob
 from rayrig._schedulers.protocol import JobState, Scheduler, Submission
+from rayrig._settings.fields import outlives_a_node
 
 _OURS_TO_SET = re.compile(r"--(out|err|wrap|array|wait$|test-only)|-[oeaW]")
 _EXPORTED_GPUS = re.compile(r"SBATCH_(GPUS(_PER_\w+)?=|GRES=.*gpu)")
 _SQUEUE = ("squeue", "--me", "--all", "--noheader", "--states=all")
-_SQUEUE_FIELDS = "--Format=JobID:|,State:|,exit_code:|,EndTime:|,RestartCnt:|,Reason:"
+_SQUEUE_FIELDS = "--Format=JobID:|,State:|,exit_code:|,EndTime:|,RestartCnt:|,Reason:|,BatchHost:|,NodeList:"
 _SACCT = ("sacct", "--allocations", "--noheader", "--parsable2", "--format=JobIDRaw,State,ExitCode,End")
 _CUT_SHORT: dict[str, tuple[Reason, int]] = {
     "CANCELLED": ("cancelled", TERMINATED),
@@ -130,7 +131,7 @@ class _SlurmJob(BatchJob):
             [f"--{name}={value}" if value else f"--{name}"] for name, value in ours.items() if value is not None
         )
         yield ["--requeue" if settings.requeue or settings.restarts else "--no-requeue"]
-        if settings.restarts or settings.spares or settings.min_nodes or self.launch.only_for:
+        if outlives_a_node(settings) or self.launch.only_for:
             yield ["--no-kill"]  # or one node that is marked down ends the job
         yield from own
 
@@ -152,15 +153,19 @@ class _SlurmJob(BatchJob):
 
 def parse_states(text: str) -> dict[str, JobState]:
     """By job id, from the lines of squeue or sacct."""
-    row = r"^ *([0-9]+)\|([A-Z_]+)[^|\n]*\|([0-9]{1,5}(?::[0-9]{1,3})?)\|([^|\n]*)(?:\|([0-9]{1,9})\|(.*))?$"
+    of_both = r"^ *([0-9]+)\|([A-Z_]+)[^|\n]*\|([0-9]{1,5}(?::[0-9]{1,3})?)\|([^|\n]*)"
+    row = of_both + r"(?:\|([0-9]{1,9})\|(.*?)(?:\|([^|\s]*)\|([^|\s]*) *)?)?$"
     return {job: _state(*fields) for job, *fields in re.findall(row, text, re.MULTILINE)}
 
 
-def _state(state: str, code: str, end: str, restarts: str, why: str) -> JobState:
+def _state(state: str, code: str, end: str, restarts: str, why: str, batch_host: str, nodes: str) -> JobState:
     attempt, why = int(restarts or 0), why.strip()
     if state.startswith(("PENDING", "REQUEUE", "SPECIAL_EXIT", "RESV_DEL_HOLD")):
         news = f"the job is queued: {_WHY_QUEUED.get(why, 'Slurm gives the reason')} ({why})"
         return JobState("queued", news if why not in ("", "None") else "", attempt, is_held=why == _LAUNCH_FAILED)
+    with contextlib.suppress(RayrigError):
+        if state == "RUNNING" and is_headless(batch_host, nodes):
+            return JobState("running", "", attempt, lost_host=batch_host)
     if state not in ("COMPLETED", "FAILED", *_CUT_SHORT):
         return JobState("ending" if state in ("COMPLETING", "STAGE_OUT") else "running", "", attempt)
     # 22.05's squeue gives what wait() does, and all others STATUS:SIGNAL.

@@ -164,3 +164,7 @@ class Settings(AzureMLSettings):
         False,
         scope=Scope(verbs=("run",), on=("here", "slurm")),
     )
+
+
+def outlives_a_node(settings: Settings) -> bool:
+    return bool(settings.restarts or settings.spares or settings.min_nodes)
