@@ -150,8 +150,8 @@ def test_an_end_after_a_preemption_is_final(then, status, reason):
 
 @pytest.mark.lab(LAB_SLURM="24.11", LAB_SLURM_CONF=PREEMPTION)
 def test_a_script_of_two_commands_ends_after_a_preemption():
-    preempted_once(lambda words: Batch(f"rayrig run {words} && rayrig run --restarts 1 -- false", "-p low"), "true")
-    assert reasons() == [["preempted", "finished"], ["failed"]]
+    preempted_once(lambda words: Batch(f"rayrig run {words} && rayrig run --restarts 1 -- true", "-p low"), "true")
+    assert reasons() == [["preempted", "finished"], ["finished"]]
 
 
 @pytest.mark.lab(LAB_SLURM_CONF=re.sub(r"GraceTime=\d+", "", PREEMPTION.replace("REQUEUE", "CANCEL")))
@@ -205,8 +205,7 @@ def test_a_job_that_slurm_keeps_without_its_head_is_requeued_or_ended_by(who, re
     until(lambda: chaos.repair() or not sh("squeue -h"), "the job to leave the queue")
     if who == "the submitter":
         assert script.wait() == (0 if restarts else 125), script
-    if restarts or who == "the submitter":
-        assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node2", "node3")][: 1 + restarts]
+    assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node2", "node3")][: 1 + restarts]
 
 
 @pytest.mark.lab(3)

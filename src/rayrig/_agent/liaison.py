@@ -27,6 +27,7 @@ class Liaison:
         self._is_in_a_container = bool(agent.settings.wrap) and agent.ticket.role == "head"
         self._is_submitted, self._has_been_requeued = agent.settings.on != "here", agent.ticket.placement.attempt > 0
         self._has_lifted_a_ban = False  # on requeues, perhaps that of an earlier command in the script
+        self._allowing = asyncio.Lock()
         self._numbers = itertools.count()
         self._under_way: dict[int, asyncio.Future[str]] = {}
         self._asking: asyncio.Future[str] | None = None
@@ -71,12 +72,12 @@ class Liaison:
 
     async def sees_the_head_given_up(self) -> bool:
         """False if the job ends first, or the scheduler keeps that host."""
-        ask_at = began = time.monotonic()
-        while (now := time.monotonic()) - began < _GIVING_UP_SECONDS and not self._agent.was_signalled:
+        ask_at, deadline = 0.0, time.monotonic() + _GIVING_UP_SECONDS
+        while self._command and (now := time.monotonic()) < deadline and not self._agent.was_signalled:
             if now >= ask_at:
                 news, ask_at = await self.ask(), now + _GIVING_UP_LOOK_SECONDS
-                if not (news and news.is_running) or news.is_headless:
-                    return bool(news and news.is_running)
+                if news and (news.is_headless or not news.is_running):
+                    return news.is_running
             await asyncio.sleep(0.25)
         return False
 
@@ -89,8 +90,10 @@ class Liaison:
             if settings.restarts and not may_run_again:
                 await self.run("forbid-requeue")
         elif may_run_again or (self._has_been_requeued and not settings.restarts):
-            self._has_lifted_a_ban |= self._has_been_requeued and not (await self.ask() or JobNews()).may_be_requeued
-            await self.run("allow-requeue")
+            async with self._allowing:
+                news = await self.ask() if self._has_been_requeued else None
+                self._has_lifted_a_ban |= bool(news and not news.may_be_requeued)
+                await self.run("allow-requeue")
 
     async def might_run_again(self, clock: Clock, was_preempted: bool) -> bool:
         """Unless that is forbidden now. Slurm marks a job in its grace time, and requeues it however it then ends.
@@ -102,7 +105,8 @@ class Liaison:
         if self._is_submitted:
             may_be_marked = clock.is_preempted or self._has_been_requeued
         else:
-            may_be_marked = not clock.is_preempted and (was_preempted or self._has_lifted_a_ban)
+            async with self._allowing:  # a quick command ends before that
+                may_be_marked = not clock.is_preempted and (was_preempted or self._has_lifted_a_ban)
         if not (self._command and (settings.restarts or settings.requeue) and may_be_marked):
             return False
         if not (news := await self.ask()):

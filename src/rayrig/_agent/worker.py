@@ -13,7 +13,9 @@ from rayrig._agent.liaison import Liaison
 from rayrig._agent.members import rank_seat
 from rayrig._agent.node import Node
 from rayrig._errors import RayrigError
+from rayrig._host import records
 from rayrig._host.network import host_of, is_loopback, own_addresses
+from rayrig._host.threads import in_thread
 from rayrig._links.messages import Ready
 from rayrig._model.ending import Ending
 from rayrig._model.failure import Failure
@@ -37,7 +39,7 @@ class Worker:
         self._channel: Channel | None = None
         self._gateway: Gateway | None = None
         self._is_ready = self._was_orphaned = False
-        self._may_run_again = False
+        self._may_run_again, self._token = False, ""
         self._deputy_of: str | None = None
         self._starting: asyncio.Task[None] | None = None
         self._is_notice: asyncio.Future[bool] | None = None
@@ -66,7 +68,7 @@ class Worker:
         if self._node:
             self._node.ray.kill()
         verdict = await self._report(ending)
-        if self._deputy_of and self._was_orphaned:
+        if self._deputy_of and (self._was_orphaned or (ending.failure and not self._verdict.done())):
             await self._stand_in_for(self._deputy_of)
         await agent.close_links()
         if verdict and not (self._ticket.joins and ending.status != verdict.status):
@@ -141,18 +143,26 @@ class Worker:
         return answer.done() and answer.result()
 
     async def _stand_in_for(self, head: str) -> None:
-        liaison = Liaison(self._agent)
-        if (self._may_run_again and await self._is_the_head_dead()) or await liaison.sees_the_head_given_up():
-            await (liaison.run("requeue", head) if self._may_run_again else liaison.run("cancel"))
-
-    async def _is_the_head_dead(self) -> bool:
-        """And not merely out of our reach."""
+        """A head that is merely out of our reach may be at work, so then the scheduler has to say that it is gone."""
         assert self._channel
         try:
-            (await dial(self._head(self._channel, ""), _NOTICE_SECONDS)).close()
+            (await dial(self._head(self._channel, self._token), _NOTICE_SECONDS)).close()
+            return
         except UnreachableError as error:
-            return error.refused
-        return False
+            is_dead = error.refused
+        liaison = Liaison(self._agent)
+        if self._may_run_again:
+            if is_dead or await liaison.sees_the_head_given_up():
+                await liaison.run("requeue", head)
+        elif await liaison.sees_the_head_given_up():
+            await asyncio.wait([in_thread(self._record_the_loss_of, head)], timeout=_REPORT_SECONDS)
+            await liaison.run("cancel")
+
+    def _record_the_loss_of(self, head: str) -> None:
+        """Or it would count as the user's cancellation."""
+        with contextlib.suppress(RayrigError):
+            if (record := records.load(self._ticket.name)) and record.route.job_id == self._ticket.placement.job_id:
+                records.update(record, lambda it: it.ended(Ending.of_a_host_given_up(head)))
 
     def _head(self, channel: Channel, token: str) -> Contact:
         key = meeting.key_of(self._ticket)
@@ -162,6 +172,7 @@ class Worker:
         agent, node = self._agent, self._node
         assert node
         self._deputy_of = start.deputy_of
+        token = self._token = channel.mask(start.sealed_token).hex()
         if self._ticket.placement.liaison and not self._ticket.joins:
             agent.is_notice = lambda: self._ask_if_notice(channel)
         may_stay = self._may_run_again = start.attempt <= agent.settings.restarts
@@ -171,7 +182,6 @@ class Worker:
         else:
             head_address = host_of(start.ray_address)
             reached_from = head_address if is_loopback(channel.own_address) else channel.own_address
-            token = channel.mask(start.sealed_token).hex()
             up, _ = await node.start(
                 start.share,
                 cluster=start.cluster,

@@ -22,7 +22,7 @@ from rayrig._launchers import additions
 from rayrig._launchers.down import end_job, stop
 from rayrig._launchers.plan import Started
 from rayrig._model.ending import CUT_SHORT, ENDING_SIGNALS, Ending
-from rayrig._model.failure import CLUSTER_FAILED, Failure
+from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._model.launch import Launch
 from rayrig._model.record import ClusterRecord
 from rayrig._say import say, warn
@@ -181,8 +181,7 @@ class Submitted:
                 self._scheduler.requeue(record.route, [job.lost_host])
             else:
                 self._scheduler.cancel(record.route)
-                failure = Failure(phase="run", host=job.lost_host, cause="the scheduler has given up the head's host")
-                records.update(record, lambda it: it.ended(Ending.of_failure(failure)))
+                records.update(record, lambda it: it.ended(Ending.of_a_host_given_up(job.lost_host)))
             self._follower.hurry()
 
     def _has_requeued(self, seen: Sighting) -> bool:

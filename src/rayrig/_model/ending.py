@@ -43,6 +43,10 @@ class Ending(NamedTuple):
     def of_failure(cls, failure: Failure, reason: Reason | None = None) -> "Ending":
         return cls(failure.status, reason or ("node-lost" if failure.phase == "run" else "not-started"), failure)
 
+    @classmethod
+    def of_a_host_given_up(cls, head: str) -> "Ending":
+        return cls.of_failure(Failure(phase="run", host=head, cause="the scheduler has given up the head's host"))
+
     @property
     def went_wrong(self) -> bool:
         """As opposed to going well, or being told to stop."""
