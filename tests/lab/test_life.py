@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.lab import Batch, firewall, on_every_slurm, process, processes, run, sh, write
+from support.lab import Batch, firewall, on_every_slurm, process, processes, run, sh, skip_the_requeue_wait, write
 from support.running import REPOSITORY, until
 from support.terminal import use_a_terminal
 
@@ -35,7 +35,7 @@ def test_a_followed_job_that_is_requeued_and_then_cancelled(slurm):
     sh(f"scontrol requeue {job}")
     until(lambda: sh("squeue -h -t PD"), "the job to be queued again")
     assert history()["x"]["state"] == "queued"
-    sh(f"scontrol update job={job} StartTime=now")
+    until(skip_the_requeue_wait, "the job to wait for its time")
     script.says("attempt 1.")
     sh(f"scancel {job}")
     assert script.wait() == 143 and "has been requeued" in script.err and "CANCELLED" in script.err, script

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support.lab import WITH_AMDSMI, Batch, gpus_by_host, on_every_slurm, one_each, run, sh
+from support.lab import WITH_AMDSMI, Batch, gpus_by_host, on_every_slurm, one_each, run, sh, skip_the_requeue_wait
 from support.running import until
 
 CENSUS = "rayrig run -- python $P/census.py"
@@ -108,7 +108,6 @@ def test_the_warning_comes_while_the_cluster_is_up_and_the_job_is_requeued():
     )
     job = Batch("rayrig run --warn-signal USR1 --warn-before 590 --requeue -- python job.py", "-N2 -t10 --requeue")
     assert job.results() == [[0, 2]]
-    until(lambda: sh(f"squeue -h -j {job.job} -o %T") == "PENDING", "the job to be queued again")
-    sh(f"scontrol update job={job.job} StartTime=now")
+    until(skip_the_requeue_wait, "the job to be queued again")
     assert job.results(2)[1] == [1, 2]
     job.succeeds()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from support.lab import PREEMPTION, Batch, processes, run, sh
+from support.lab import PREEMPTION, Batch, processes, run, sh, skip_the_requeue_wait
 from support.running import REPOSITORY, until
 
 LAB = {"LAB_SLURM_CONF": PREEMPTION}
@@ -79,8 +79,7 @@ def repair():
     """As an administrator would. Slurm's two minutes before a requeued job starts are passed over."""
     if down := sh("sinfo -h -t down,drain -o %n").split():
         sh(f"scontrol update nodename={','.join(down)} state=resume || true")
-    if sh("squeue -h -u alice -t PD -o %r") == "BeginTime" and not sh("squeue -h -t CG"):
-        sh(f"scontrol update job={job_id()} StartTime=now TimeLimit=60 || true")
+    skip_the_requeue_wait("TimeLimit=60")
 
 
 def epochs(job):

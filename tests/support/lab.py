@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import textwrap
+import time
 from pathlib import Path
 
 import psutil
@@ -49,6 +50,16 @@ class Batch(Script):
         if not ends or self.job in sh("squeue -h -o %i").split():
             return None
         return int(ends[-1][0]) or int(ends[-1][1])
+
+
+def skip_the_requeue_wait(changes=""):
+    """Of two minutes. False while it is too early: slurmd refuses a job in the very second that it has killed it."""
+    queued = sh("SLURM_TIME_FORMAT=%s squeue -h -u alice -t PD -o '%i %r %V'")
+    waiting = re.fullmatch(r"(?P<job>\S+) BeginTime (?P<since>\d+)", queued)
+    if not waiting or time.time() < int(waiting["since"]) + 1.1 or sh("squeue -h -t CG"):
+        return False
+    sh(f"scontrol update job={waiting['job']} StartTime=now {changes} || true")  # it may have been cancelled since
+    return True
 
 
 def firewall(host, hook, rule):
