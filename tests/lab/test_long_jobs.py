@@ -1,5 +1,6 @@
 """A job that is cut short runs again, on the nodes in hand or through the queue."""
 
+import json
 import re
 from pathlib import Path
 
@@ -135,7 +136,7 @@ def preempted_once(start, then):
     script.results()
     preempt()
     until(lambda: chaos.repair() or not sh("squeue -h -u alice"), lambda: f"the end of {script}")
-    assert script.results() == [1, 2]
+    assert script.results(2) == [1, 2], script
     return script
 
 
@@ -186,6 +187,15 @@ def test_another_node_requeues_the_job_away_from_a_killed_head():
     chaos.kill_at_once("node1")
     assert through_the_queue(job).succeeds().results() == [1, 2]
     assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node2", "node3")]
+
+
+@pytest.mark.lab(2)
+def test_a_node_that_loses_its_connection_does_not_take_a_live_head_for_dead():
+    job = Batch(f"rayrig run --name x --restarts 1 -- {UNTIL_THE_SECOND}", "-N2")
+    job.results()
+    record = json.loads(Path("/home/alice/.local/state/rayrig/clusters/x/record.json").read_text())
+    sh(f"on node2 ss --kill --tcp dport = {record['contact']['ports'][0]}")
+    assert job.succeeds().results() == [1, 2] and "Restarts=0" in sh(f"scontrol show job {job.job}")
 
 
 @pytest.mark.lab(3)

@@ -137,7 +137,7 @@ def run_in_a_script(monkeypatch, requeues, reason, *command, seed="", **options)
     placement = Placement(provider="slurm", job_id="7", attempt=requeues, liaison=("ask",))
     ticket = here._recorded(Ticket.of(Launch.new(Settings(**options), command=command), placement=placement), ())
     record = claim(ticket.record, must_be_stored=True)
-    records.save(record.ended(Ending(0, reason), is_provisional=reason != "finished"))
+    records.save(record.ended(Ending(0, reason), started_at=1, is_provisional=reason != "finished"))
     return record.name, record.number
 
 
@@ -267,6 +267,21 @@ def test_a_requeue_counts_as_an_attempt_only_if_there_was_one():
     )
 
 
+@pytest.mark.parametrize(
+    ("fields", "counts"),
+    [
+        ({"id": "a", "started_at": 1}, True),
+        ({"id": "a"}, False),
+        ({"id": "a", "failure": FAILURE}, True),  # or one that always fails early would run for ever
+        ({"id": ""}, True),  # of the first release
+    ],
+)
+def test_a_job_that_ended_before_rayrig_had_begun_was_no_attempt(fields, counts):
+    ended = ClusterRecord(name="x", state="ended", reason="preempted", provider="slurm", created_at=0, **fields)
+    queued = ended.requeued(1)
+    assert (queued.number, len(queued.attempts)) == (1 + counts, counts)
+
+
 def test_the_gate_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):
     root = machines.write(tmp_path / "machine", machines.MI210)
     inspection = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
@@ -309,12 +324,12 @@ def test_a_job_without_a_limit_has_the_grace_time_of_its_partition_or_qos(monkey
     assert slurm_job._news() == JobNews(ends_at=ends_at, is_preempted=True)
 
 
-def changes_after(at_fault, needed=2, nodes=(), **fields):
+def changes_after(at_fault, needed=2, nodes=(), started_with=0, **fields):
     """Before this, n8 has failed, and the user has excluded n9."""
     rows = dict.fromkeys(["n1", "n2", "n3", "n8", "n9"], "gpu|idle|64,512000,gpu:mi250:8(S:0)|fast,rack1") | dict(nodes)
     answers = {"sinfo": "\n".join(map("|".join, rows.items())), "scontrol": "ReservationName=ours Nodes=n[1-2,8]"}
     job = {"ExcNodeList": "n[8-9]", "Comment": "rayrig-avoids:n8", "NumNodes": f"{needed}-{needed}"} | fields
-    return changes_to_avoid(at_fault, job, 0, lambda command, *_: answers[command])
+    return changes_to_avoid(at_fault, job, started_with, lambda command, *_: answers[command])
 
 
 @pytest.mark.parametrize(
@@ -323,6 +338,7 @@ def changes_after(at_fault, needed=2, nodes=(), **fields):
         ({}, "n1,n8"),
         ({"needed": 3}, "n1"),
         ({"needed": 4}, ""),
+        ({"needed": 2, "started_with": 3}, "n1"),  # it has shrunk, and will be queued in its first size
         ({"nodes": {"n3": "gpu|down*|64,512000,gpu:mi250:8(S:0)|fast"}}, "n1"),
         ({"nodes": {"n3": "other|idle|64,512000,gpu:mi250:8(S:0)|fast"}}, "n1"),
         ({"nodes": {"n3": "gpu|idle|64,512000,(null)|fast"}}, "n1"),

@@ -19,6 +19,7 @@ from rayrig._agent.members import Member
 from rayrig._agent.node import ATTEMPT, Node
 from rayrig._agent.policy import Policy
 from rayrig._agent.reception import Reception
+from rayrig._agent.requeues import Requeues
 from rayrig._agent.supplier import Supplier
 from rayrig._agent.switchboard import Switchboard
 from rayrig._errors import RayrigError
@@ -53,6 +54,7 @@ class Head:
         self._policy = Policy(agent.ticket, agent.host, agent.started_at)
         self._members = self._policy.members
         self._liaison = Liaison(agent, self._decide)
+        self._requeues = Requeues(agent, agent.recorder.record, self._liaison, self._policy.clock)
         self._supplier = Supplier(agent, self._liaison, self._decide)
         self._board = Switchboard(agent, self._policy, self._liaison, self._decide, self._status, self._access)
         self._ledger = Ledger(agent.ticket.name, agent.started_at, self._members.idle, self._avoidable)
@@ -119,9 +121,8 @@ class Head:
         route, was_cut_short = self._recorder.record.route, ending.status >= TIME_LIMIT_REACHED
         is_provisional = is_requeued or agent.was_terminated or (route.is_submitted and was_cut_short)
         is_provisional &= bool(route.scheduler and self._ticket.placement.job_id) and not policy.was_asked_to_stop
-        was_preempted = any(attempt.reason == "preempted" for attempt in self._recorder.record.earlier)
-        must_stay_ended = not is_requeued and await self._liaison.might_run_again(policy.clock, was_preempted)
-        if must_stay_ended and (was_preempted or policy.clock.is_preempted):
+        must_stay_ended = not is_requeued and await self._requeues.would_undo_the_end()
+        if must_stay_ended and self._requeues.is_or_was_preempted:
             is_provisional = False  # Slurm would call any ending a preemption
         record = await agent.conclude(
             ending,
@@ -138,7 +139,7 @@ class Head:
             if trouble := await self._liaison.run("requeue", *sorted(policy.at_fault)):
                 agent.console.say(f"warning: {trouble}")
         elif must_stay_ended:
-            await self._liaison.run("forbid-requeue")
+            await self._requeues.forbid()
         await self._liaison.close()
         await self._board.close(ending.status, record)  # last, because mpirun kills all ranks as soon as one has failed
         return ending.status
@@ -331,7 +332,7 @@ class Head:
         self._note = outset.note_of_the_head(self._environ, node.python, agent.scratch)
         self._note_nodes()
         self._recorder.note(state="running")
-        agent.in_background(self._liaison.limit_requeues(may_run_again=self._policy.may_run_again))
+        agent.in_background(self._requeues.begin_attempt(may_run_again=self._policy.may_run_again))
         if is_first:
             agent.in_background(self._ledger.run(self._status))
             agent.in_background(self._liaison.follow(self._policy.clock))

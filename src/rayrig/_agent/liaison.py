@@ -25,9 +25,6 @@ class Liaison:
         self._hear, agent.on_errand_done = hear, self._on_done
         self._agent, self._command = agent, agent.ticket.placement.liaison
         self._is_in_a_container = bool(agent.settings.wrap) and agent.ticket.role == "head"
-        self._is_submitted, self._has_been_requeued = agent.settings.on != "here", agent.ticket.placement.attempt > 0
-        self._has_lifted_a_ban = False  # on requeues, perhaps that of an earlier command in the script
-        self._allowing = asyncio.Lock()
         self._numbers = itertools.count()
         self._under_way: dict[int, asyncio.Future[str]] = {}
         self._asking: asyncio.Future[str] | None = None
@@ -80,38 +77,6 @@ class Liaison:
                     return news.is_running
             await asyncio.sleep(0.25)
         return False
-
-    async def limit_requeues(self, *, may_run_again: bool) -> None:
-        """The scheduler requeues by itself too. A script of the user's own may have more to do than our command."""
-        settings = self._agent.settings
-        if not (self._command and (settings.restarts or settings.requeue)):
-            return
-        if self._is_submitted:
-            if settings.restarts and not may_run_again:
-                await self.run("forbid-requeue")
-        elif may_run_again or (self._has_been_requeued and not settings.restarts):
-            async with self._allowing:
-                news = await self.ask() if self._has_been_requeued else None
-                self._has_lifted_a_ban |= bool(news and not news.may_be_requeued)
-                await self.run("allow-requeue")
-
-    async def might_run_again(self, clock: Clock, was_preempted: bool) -> bool:
-        """Unless that is forbidden now. Slurm marks a job in its grace time, and requeues it however it then ends.
-
-        The mark outlasts other requeues, and nobody can read it. The rest of a user's script may need a requeue, so
-        there we need more cause.
-        """
-        settings = self._agent.settings
-        if self._is_submitted:
-            may_be_marked = clock.is_preempted or self._has_been_requeued
-        else:
-            async with self._allowing:  # a quick command ends before that
-                may_be_marked = not clock.is_preempted and (was_preempted or self._has_lifted_a_ban)
-        if not (self._command and (settings.restarts or settings.requeue) and may_be_marked):
-            return False
-        if not (news := await self.ask()):
-            return not self._agent.was_terminated
-        return news.is_running and not (news.is_preempted and self._agent.was_terminated)
 
     async def _wait_for_a_signal(self) -> None:
         if self._command:

@@ -5,8 +5,6 @@ import math
 import time
 from collections.abc import Iterator
 
-from msgspec.structs import replace
-
 from rayrig import _schedulers
 from rayrig._clusters.sight import Sighting, job_states, look_at
 from rayrig._errors import USAGE_STATUS, RayrigError
@@ -56,12 +54,8 @@ class Follower:
 
     def note_requeue(self) -> None:
         before, attempt = self.seen, self.seen.record.attempt + 1
-
-        def requeued(record: ClusterRecord) -> ClusterRecord:
-            last = record if record.started_at else replace(record, state="queued")  # which was no attempt
-            return last.requeued(attempt) if record.attempt < attempt else record
-
-        self.seen = Sighting(records.update(before.record, requeued))
+        record = records.update(before.record, lambda it: it.requeued(attempt) if it.attempt < attempt else it)
+        self.seen = Sighting(record)
         self._tell_news(before)
         self.hurry()
 

@@ -143,7 +143,7 @@ class Crew:
     async def _requeue(self) -> None:
         """For a lost head. The other nodes would ask from inside their containers, which may have no scheduler."""
         liaison, record = self._ticket.placement.liaison, self.record
-        if liaison and record and self._first_ready and record.number <= record.restarts:
+        if liaison and record and self._first_ready and record.has_a_restart_left:
             await self._mirror(records.latest(record).ended(_HEAD_LOST, is_provisional=True))
             if trouble := await output_of(Child.start, [*liaison, "requeue", self._shells[0].hosts[0]]):
                 say(f"warning: {trouble}")

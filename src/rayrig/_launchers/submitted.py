@@ -177,7 +177,7 @@ class Submitted:
         if not (job and job.lost_host in record.hosts[:1] and record.state == "running") or self._cancelled_by:
             return
         with contextlib.suppress(RayrigError):  # another was quicker, or the next look tries again
-            if record.number <= record.restarts:
+            if record.has_a_restart_left:
                 self._scheduler.requeue(record.route, [job.lost_host])
             else:
                 self._scheduler.cancel(record.route)
@@ -186,7 +186,7 @@ class Submitted:
 
     def _has_requeued(self, seen: Sighting) -> bool:
         """For a head that was killed before it could, or even before it began."""
-        record, has_begun = seen.record, seen.record.started_at is not None
+        record, has_begun = seen.record, seen.record.has_begun
         is_owed = record.is_owed_a_restart if has_begun else record.reason in CUT_SHORT and self._launches_left > 0
         if self._cancelled_by or not is_owed:
             return False

@@ -106,9 +106,18 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
         return self.state == "ended" and not self.is_provisional
 
     @property
+    def has_begun(self) -> bool:
+        """The present attempt. A scheduler can end a job before rayrig has done anything in it."""
+        has_left_a_trace = self.started_at is not None or self.failure is not None
+        return self.state != "queued" and (has_left_a_trace or not self.id)  # the first release kept no start
+
+    @property
+    def has_a_restart_left(self) -> bool:
+        return self.number <= self.restarts and not self.is_called_off
+
+    @property
     def is_owed_a_restart(self) -> bool:
-        has_one_left = self.number <= self.restarts and not self.is_called_off
-        return self.state == "ended" and self.reason in CUT_SHORT and has_one_left
+        return self.state == "ended" and self.reason in CUT_SHORT and self.has_a_restart_left
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
@@ -152,8 +161,8 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
         return ClusterRecord(
             state="queued",
             attempt=attempt,
-            number=self.number + (self.state != "queued"),
-            earlier=replace(self, reason=reason).attempts,
+            number=self.number + self.has_begun,
+            earlier=replace(self, reason=reason).attempts if self.has_begun else self.earlier,
             **{name: getattr(self, name) for name in kept},
         )
 

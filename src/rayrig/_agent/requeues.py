@@ -1,0 +1,60 @@
+"""Telling the scheduler whether it may run the job again, since it also does so for causes of its own."""
+
+import asyncio
+
+from rayrig._agent.agent import Agent
+from rayrig._agent.clock import Clock
+from rayrig._agent.liaison import Liaison
+from rayrig._model.record import ClusterRecord
+
+
+class Requeues:
+    """A script of the user's own may have more to do than our command, so there we forbid one less readily."""
+
+    def __init__(self, agent: Agent, record: ClusterRecord, liaison: Liaison, clock: Clock) -> None:
+        self._agent, self._liaison, self._clock = agent, liaison, clock
+        settings, placement = agent.settings, agent.ticket.placement
+        self._are_ours_to_steer = bool(placement.liaison and (settings.restarts or settings.requeue))
+        self._are_counted = settings.restarts > 0  # `--requeue` alone has no last attempt
+        self._is_submitted, self._has_been_requeued = record.route.is_submitted, placement.attempt > 0
+        self._was_preempted = any(attempt.reason == "preempted" for attempt in record.earlier)
+        self._has_lifted_a_ban = False  # perhaps that of an earlier command in the script
+        self._allowing = asyncio.Lock()
+
+    @property
+    def is_or_was_preempted(self) -> bool:
+        return self._clock.is_preempted or self._was_preempted
+
+    async def begin_attempt(self, *, may_run_again: bool) -> None:
+        """A job that we have submitted starts out allowed. The user's own may not."""
+        if not self._are_ours_to_steer:
+            return
+        if self._is_submitted:
+            if self._are_counted and not may_run_again:
+                await self.forbid()
+        elif may_run_again or (self._has_been_requeued and not self._are_counted):
+            await self._allow()
+
+    async def would_undo_the_end(self) -> bool:
+        """Slurm marks a job in its grace time, and requeues it however it then ends, unless that is forbidden."""
+        if not (self._are_ours_to_steer and await self._may_be_marked()):
+            return False
+        if not (news := await self._liaison.ask()):
+            return not self._agent.was_terminated
+        return news.is_running and not (news.is_preempted and self._agent.was_terminated)
+
+    async def forbid(self) -> None:
+        await self._liaison.run("forbid-requeue")
+
+    async def _allow(self) -> None:
+        async with self._allowing:
+            news = await self._liaison.ask() if self._has_been_requeued else None
+            self._has_lifted_a_ban |= bool(news and not news.may_be_requeued)
+            await self._liaison.run("allow-requeue")
+
+    async def _may_be_marked(self) -> bool:
+        """The mark outlasts other requeues, and nobody can read it."""
+        if self._is_submitted:
+            return self._clock.is_preempted or self._has_been_requeued
+        async with self._allowing:  # a quick command ends before that is done
+            return not self._clock.is_preempted and (self._was_preempted or self._has_lifted_a_ban)

@@ -1,0 +1,95 @@
+"""When a head allows or forbids the scheduler's own requeues."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from rayrig._agent.requeues import Requeues
+from rayrig._model.placement import JobNews, Placement
+from rayrig._model.record import Attempt, ClusterRecord, Route
+from rayrig._settings import Settings
+
+SUBMITTED, OWN_SCRIPT = "slurm", "here"
+RUNNING = JobNews(is_running=True, may_be_requeued=True)
+BANNED = JobNews(is_running=True, may_be_requeued=False)
+IN_GRACE = JobNews(is_running=True, is_preempted=True, may_be_requeued=True)
+GONE = JobNews(is_running=False)
+
+
+class Job:
+    """It is its own liaison. `earlier` has the reasons for which it has been requeued."""
+
+    def __init__(self, launcher, earlier=(), news=RUNNING, was_terminated=False, liaison=("ask",), **settings):
+        self.errands, self._news = [], news
+        placement = Placement(provider="slurm", liaison=liaison, attempt=len(earlier))
+        agent = SimpleNamespace(
+            settings=Settings(**{"restarts": 2} | settings),
+            ticket=SimpleNamespace(placement=placement),
+            was_terminated=was_terminated,
+        )
+        record = ClusterRecord(
+            name="x",
+            state="running",
+            provider="slurm",
+            created_at=0,
+            route=Route(launcher=launcher, scheduler="slurm", job_id="7"),
+            earlier=tuple(Attempt(reason=reason) for reason in earlier),
+        )
+        self.requeues = Requeues(agent, record, self, SimpleNamespace(is_preempted=bool(news and news.is_preempted)))
+
+    async def ask(self):
+        await asyncio.sleep(0)
+        return self._news
+
+    async def run(self, errand):
+        self.errands.append(errand)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "facts", "may_run_again", "errands"),
+    [
+        (SUBMITTED, {}, True, []),
+        (SUBMITTED, {}, False, ["forbid-requeue"]),
+        (SUBMITTED, {"restarts": 0, "requeue": True}, False, []),
+        (SUBMITTED, {"liaison": ()}, False, []),
+        (OWN_SCRIPT, {}, True, ["allow-requeue"]),
+        (OWN_SCRIPT, {"earlier": ["time-limit"]}, False, []),
+        (OWN_SCRIPT, {"restarts": 0, "requeue": True}, False, []),
+        (OWN_SCRIPT, {"restarts": 0, "requeue": True, "earlier": ["time-limit"]}, False, ["allow-requeue"]),
+        (OWN_SCRIPT, {"restarts": 0, "earlier": ["time-limit"]}, False, []),
+    ],
+)
+def test_what_the_scheduler_is_told_as_an_attempt_begins(launcher, facts, may_run_again, errands):
+    job = Job(launcher, **facts)
+    asyncio.run(job.requeues.begin_attempt(may_run_again=may_run_again))
+    assert job.errands == errands
+
+
+@pytest.mark.parametrize(
+    ("launcher", "facts", "is_to_be_forbidden"),
+    [
+        (SUBMITTED, {}, False),
+        (SUBMITTED, {"earlier": ["node-lost"]}, True),
+        (SUBMITTED, {"earlier": ["preempted"], "restarts": 0}, False),
+        (SUBMITTED, {"earlier": ["preempted"], "news": GONE}, False),
+        (SUBMITTED, {"earlier": ["preempted"], "news": None}, True),
+        (SUBMITTED, {"earlier": ["preempted"], "news": None, "was_terminated": True}, False),
+        (SUBMITTED, {"news": IN_GRACE}, True),
+        (SUBMITTED, {"news": IN_GRACE, "was_terminated": True}, False),
+        (OWN_SCRIPT, {"earlier": ["node-lost"]}, False),
+        (OWN_SCRIPT, {"earlier": ["preempted"]}, True),
+        (OWN_SCRIPT, {"earlier": ["preempted"], "news": IN_GRACE}, False),  # the rest of the script needs it
+    ],
+)
+def test_whether_a_requeue_would_undo_the_end(launcher, facts, is_to_be_forbidden):
+    assert asyncio.run(Job(launcher, **facts).requeues.would_undo_the_end()) == is_to_be_forbidden
+
+
+def test_a_command_that_ends_at_once_puts_back_the_ban_that_it_is_lifting():
+    requeues = Job(OWN_SCRIPT, ["finished"], BANNED).requeues
+
+    async def both_at_once():
+        return await asyncio.gather(requeues.begin_attempt(may_run_again=True), requeues.would_undo_the_end())
+
+    assert asyncio.run(both_at_once()) == [None, True]
