@@ -215,7 +215,19 @@ def test_a_job_that_slurm_keeps_without_its_head_is_requeued_or_ended_by(who, re
     until(lambda: chaos.repair() or not sh("squeue -h"), "the job to leave the queue")
     if who == "the submitter":
         assert script.wait() == (0 if restarts else 125), script
+        assert restarts or "given up the head's host" in script.err, script
     assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node2", "node3")][: 1 + restarts]
+
+
+@pytest.mark.lab(2)
+def test_a_job_whose_head_goes_without_a_word_is_ended_by_another_node():
+    run(f"{SUBMIT} --nodes 2 --min-nodes 1 --detach -- {UNTIL_THE_SECOND}", "login").succeeds()
+    until(lambda: any("RESULT 1" in it.read_text() for it in Path("/home/alice").rglob("stdout.log")), "the command")
+    firewall("node1", "output", "drop")
+    chaos.crash("node1")
+    process("/raylet ", "node2").kill()  # it would end by itself, minutes later
+    until(lambda: not sh("squeue -h"), "the job to leave the queue")
+    assert attempts() == [("node-lost", "node1", "node2")]
 
 
 @pytest.mark.lab(3)

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from support import machines
 from support.world import FAILURE, TIMEOUT, World, play, steps
 
@@ -280,6 +281,17 @@ def test_a_job_that_ended_before_rayrig_had_begun_was_no_attempt(fields, counts)
     ended = ClusterRecord(name="x", state="ended", reason="preempted", provider="slurm", created_at=0, **fields)
     queued = ended.requeued(1)
     assert (queued.number, len(queued.attempts)) == (1 + counts, counts)
+
+
+def test_restarts_run_out_though_the_state_folder_is_full(monkeypatch):
+    def refuse(record):
+        raise records.UnwritableError("No space left on device")
+
+    first = ClusterRecord(id="a", name="x", state="running", provider="slurm", created_at=0, started_at=1)
+    claim(first, must_be_stored=True)
+    monkeypatch.setattr(records, "save", refuse)
+    later = (claim(replace(first, state="starting", attempt=requeues), must_be_stored=False) for requeues in (1, 2, 3))
+    assert [it.number for it in later] == [2, 3, 4]
 
 
 def test_the_gate_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):

@@ -86,10 +86,11 @@ def test_whether_a_requeue_would_undo_the_end(launcher, facts, is_to_be_forbidde
     assert asyncio.run(Job(launcher, **facts).requeues.would_undo_the_end()) == is_to_be_forbidden
 
 
-def test_a_command_that_ends_at_once_puts_back_the_ban_that_it_is_lifting():
-    requeues = Job(OWN_SCRIPT, ["finished"], BANNED).requeues
+@pytest.mark.parametrize("news", [BANNED, RUNNING, None])
+def test_a_command_that_ends_at_once_puts_back_only_a_ban_that_it_is_lifting(news):
+    requeues = Job(OWN_SCRIPT, ["finished"], news).requeues
 
     async def both_at_once():
         return await asyncio.gather(requeues.begin_attempt(may_run_again=True), requeues.would_undo_the_end())
 
-    assert asyncio.run(both_at_once()) == [None, True]
+    assert asyncio.run(both_at_once()) == [None, news is BANNED]

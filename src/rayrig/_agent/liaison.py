@@ -67,10 +67,10 @@ class Liaison:
         news = await self.ask()
         return bool(news and news.is_preempted and news.is_running and time.time() < (news.ends_at or 0))
 
-    async def sees_the_head_given_up(self) -> bool:
-        """False if the job ends first, or the scheduler keeps that host."""
+    async def sees_the_head_given_up(self, is_back: Callable[[], bool]) -> bool:
+        """False if it comes back or the job ends first, or if the scheduler keeps that host."""
         ask_at, deadline = 0.0, time.monotonic() + _GIVING_UP_SECONDS
-        while self._command and (now := time.monotonic()) < deadline and not self._agent.was_signalled:
+        while self._command and (now := time.monotonic()) < deadline and not (self._agent.was_signalled or is_back()):
             if now >= ask_at:
                 news, ask_at = await self.ask(), now + _GIVING_UP_LOOK_SECONDS
                 if news and (news.is_headless or not news.is_running):

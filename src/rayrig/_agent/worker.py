@@ -30,6 +30,7 @@ from rayrig._units import format_duration
 _VERDICT_SECONDS = 60
 _NOTICE_SECONDS = 10
 _REPORT_SECONDS = 3
+_CANCEL_TRIES = 5
 
 
 class Worker:
@@ -152,11 +153,18 @@ class Worker:
             is_dead = error.refused
         liaison = Liaison(self._agent)
         if self._may_run_again:
-            if is_dead or await liaison.sees_the_head_given_up():
+            if is_dead or await liaison.sees_the_head_given_up(self._has_been_stopped):
                 await liaison.run("requeue", head)
-        elif await liaison.sees_the_head_given_up():
+            return
+        for _ in range(_CANCEL_TRIES):  # once the record says that it has ended, nobody else will try
+            if not await liaison.sees_the_head_given_up(self._has_been_stopped):
+                return
             await asyncio.wait([in_thread(self._record_the_loss_of, head)], timeout=_REPORT_SECONDS)
-            await liaison.run("cancel")
+            if not await liaison.run("cancel"):
+                return
+
+    def _has_been_stopped(self) -> bool:
+        return self._verdict.done() and self._verdict.result() is not None
 
     def _record_the_loss_of(self, head: str) -> None:
         """Or it would count as the user's cancellation."""

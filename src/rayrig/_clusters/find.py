@@ -60,8 +60,10 @@ def claim(record: ClusterRecord, *, must_be_stored: bool) -> ClusterRecord:
             if not (holder := records.claim(record)):
                 return record
             if _is_earlier_of_the_same_job(holder, record):
-                record = _resumed(holder, record)
-                return records.save(record)
+                resumed = _resumed(holder, record)
+                # If this cannot be stored, the holder may have missed attempts too. Each requeue then counts as one.
+                record = replace(resumed, number=max(resumed.number, holder.number + record.attempt - holder.attempt))
+                return records.save(resumed)
             if not look_at([holder])[0].has_ended:
                 break
             records.set_aside(holder)

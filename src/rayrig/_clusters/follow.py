@@ -155,9 +155,9 @@ def show_attempt(record: ClusterRecord, number: int) -> None:
     for place in (1, 0):
         # An attempt whose command never started has no place of its own.
         start, *later = (it.output_from[place] for it in attempts[number - 1 :])
-        has_begun = [number == 1 or any(it.output_from) for it in attempts[number - 1 :]]
-        end = next((at for at, has in zip(later, has_begun[1:], strict=True) if has), math.inf)
+        has_output = [number == 1 or any(it.output_from) for it in attempts[number - 1 :]]
+        end = next((at for at, has in zip(later, has_output[1:], strict=True) if has), math.inf)
         with paths[place].open("rb") as file:
             file.seek(start)
-            while has_begun[0] and (data := file.read(int(min(CHUNK_BYTES, max(0, end - file.tell()))))):
+            while has_output[0] and (data := file.read(int(min(CHUNK_BYTES, max(0, end - file.tell()))))):
                 Outlet(1 + place).write(data)

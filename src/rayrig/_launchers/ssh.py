@@ -48,7 +48,7 @@ class _Resuming:
                     return status
             except HeadLostError as lost:
                 record = direct.record and records.latest(direct.record)
-                if not record or record.number > record.restarts or (record.number == 1 and record.state != "running"):
+                if not (record and record.has_a_restart_left) or (record.number == 1 and record.state != "running"):
                     raise
                 warn(f"{lost.failure.host}: {lost.failure.cause}")
                 record = record.ended(Ending.of_failure(lost.failure, "node-lost"))

@@ -21,7 +21,7 @@ from rayrig._host import processes, records
 from rayrig._launchers import additions
 from rayrig._launchers.down import end_job, stop
 from rayrig._launchers.plan import Started
-from rayrig._model.ending import CUT_SHORT, ENDING_SIGNALS, Ending
+from rayrig._model.ending import CUT_SHORT, ENDING_SIGNALS, HOST_GIVEN_UP, Ending
 from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._model.launch import Launch
 from rayrig._model.record import ClusterRecord
@@ -75,7 +75,8 @@ class Submitted:
         if self._unwritten:
             remedy = f"The job has ended with status {status}. See `rayrig logs {record.name}`."
             raise RayrigError(self._unwritten.message, remedy, status=status or CLUSTER_FAILED)
-        if status and not record.failure and (record.reason != "failed" or status > 128):
+        is_in_the_output = record.failure and record.failure.cause != HOST_GIVEN_UP
+        if status and not is_in_the_output and (record.reason != "failed" or status > 128):
             raise self._failure(seen, has_shown_output=True)
         if record.gpu_hours is None and self._scheduler.shares_our_files and not (record.failure or record.joins):
             warn(f"the job could not keep its record in {records.folder_of(record.name)}, so output may be missing")

@@ -21,6 +21,7 @@ Reason = Literal[
     "unknown",
 ]
 CUT_SHORT: tuple[Reason, ...] = ("time-limit", "preempted", "node-lost")  # through no fault of the program's
+HOST_GIVEN_UP = "the scheduler has given up the head's host"  # the one failure that no head can report
 ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 TERMINATED = 128 + signal.SIGTERM
 # A scheduler that ends a job signals all of its processes, ours maybe last.
@@ -45,7 +46,7 @@ class Ending(NamedTuple):
 
     @classmethod
     def of_a_host_given_up(cls, head: str) -> "Ending":
-        return cls.of_failure(Failure(phase="run", host=head, cause="the scheduler has given up the head's host"))
+        return cls.of_failure(Failure(phase="run", host=head, cause=HOST_GIVEN_UP))
 
     @property
     def went_wrong(self) -> bool:
