@@ -8,7 +8,16 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 from support.lab import PREEMPTION  # noqa: E402
 
-LAB_NODES = {"startup": 2, "one_machine": 1, "workers": 1, "tail": 6, "nodes": 8, "members": 1, "chaos": 4}
+LAB_NODES = {
+    "startup": 2,
+    "one_machine": 1,
+    "workers": 1,
+    "tail": 6,
+    "nodes": 8,
+    "members": 1,
+    "restart": 3,
+    "chaos": 4,
+}
 OUTSIDE_THE_LAB = ("history", "sampling", "data")
 
 

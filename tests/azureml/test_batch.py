@@ -62,6 +62,13 @@ def test_a_job_that_is_restarted_after_preemption_runs_again(azure, nodes, shell
     assert ran.succeeds().out == "again hello\n"
 
 
+def test_a_command_that_stalls_runs_again_and_the_history_has_both_attempts(azure, nodes, shell):
+    script = "echo RESULT $RAYRIG_ATTEMPT; [ $RAYRIG_ATTEMPT = 2 ] || sleep 600"
+    assert shell(f"{RUN} --restarts 1 --stall 3s -- sh -c '{script}'").succeeds().results() == [1, 2]
+    (listed,) = shell("rayrig ls --all --json").json()["clusters"]
+    assert [(it["reason"], it["gpu_hours"]) for it in listed["attempts"]] == [("stalled", 0), ("finished", 0)]
+
+
 def test_a_detached_job_has_its_output_and_status_later(azure, nodes, shell):
     script = "rayrig --version && python -c 'import deltalake' && exit 3"  # which the extras here bring by default
     shell(f'{RUN} --nodes 1 --detach -- sh -c "{script}"').succeeds()

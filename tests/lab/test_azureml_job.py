@@ -43,9 +43,9 @@ def test_a_ray_that_the_service_has_started_is_used(shown_by):
     start = "ray start --head --num-cpus 1 --include-dashboard false --resources '{\"services\": 1}' --block >/dev/null"
     use = "import ray; ray.init(); print('RESULT', ray.cluster_resources()['services'])"
     wait = "timeout 100 sh -c 'until [ -s /tmp/ray/ray_current_cluster ]; do sleep 0.1; done'"
-    script = f'{start} & {wait}; {shown_by} rayrig run -- python -c "{use}"; kill $!; wait'
+    script = f'{start} & {wait}; {shown_by} rayrig run --restarts 1 -- python -c "{use}"; kill $!; wait'
     (only,) = job("", script, nodes=1)
-    assert only.result() == 1 and "Ray is already up" in only.err
+    assert only.result() == 1 and "Ray is already up" in only.err and "--restarts has no effect" in only.err
 
 
 def test_a_script_for_0_2_4_connects_by_itself_and_has_its_own_options_and_variables():

@@ -53,13 +53,26 @@ def test_a_spare_takes_over_and_a_lost_agent_is_started_again():
 @pytest.mark.parametrize("slurm", [pytest.param(it, marks=pytest.mark.lab(2, LAB_SLURM=it, LAB_SLURM_CONF=PREEMPTION))
                                    for it in ("22.05", "26.05")])  # fmt: skip
 def test_the_cluster_stays_up_in_the_grace_time_and_python_under_bash_is_warned(slurm):
-    write("train.sh", "python $1/attempts.py 2 | cat")
+    write("train.sh", "trap 'echo tidied' EXIT; python $1/attempts.py 2 | cat")
     script = run(f"{SUBMIT} --nodes 2 --partition low --restarts 1 --warn-signal USR1 -- bash train.sh $P", "login")
     script.results()
     preempt()
     assert through_the_queue(script).succeeds().results() == [[1, BOTH], [2, BOTH]]
     assert "saved on node1 node2" in script.out
     assert reasons() == [["preempted", "finished"]]
+
+
+@pytest.mark.lab(2, LAB_SLURM_CONF=PREEMPTION)
+def test_a_head_that_has_lost_all_other_nodes_still_hears_of_preemption_at_once():
+    command = """sh -c 'trap exit USR1; echo RESULT 1; while sleep 0.1; do :; done'"""
+    script = run(f"{SUBMIT} --nodes 2 --min-nodes 1 --partition low --warn-signal USR1 -- {command}", "login")
+    script.results()
+    chaos.crash("node2")
+    script.says("carrying on with 1 node")
+    preempt()
+    script.says("the job is preempted, with")
+    sh(f"scancel {chaos.job_id()}")
+    script.wait()
 
 
 @pytest.mark.lab(LAB_SLURM_CONF=PREEMPTION.replace("REQUEUE", "CANCEL"))
@@ -287,11 +300,63 @@ def test_the_programs_own_failure_is_final_and_leaves_slurm_no_step_to_kill():
     assert "StepId=1.0" in log and "[1.0] error" not in log
 
 
-@pytest.mark.lab(3)
-def test_over_ssh_the_gate_leaves_out_a_bad_node_and_another_host_becomes_the_head():
-    counter = machines.device_folder(machine("node2"), machines.PCI[0]) / "ras/umc_err_count"
+def break_a_gpu(host):
+    counter = machines.device_folder(machine(host), machines.PCI[0]) / "ras/umc_err_count"
     counter.parent.mkdir(exist_ok=True)
     counter.write_text("ue: 2\nce: 0\n")
+
+
+@pytest.mark.lab(3)
+def test_a_command_that_fails_of_a_gpu_runs_again_on_a_spare_also_under_wrap():
+    write("job.sh", "echo RESULT $RAYRIG_ATTEMPT; until [ -e go ]; do sleep 0.1; done; [ $RAYRIG_ATTEMPT = 2 ]")
+    script = run(f"{SUBMIT} --nodes 2 --gpus 8 --spares 1 --restarts 1 --wrap env -- sh job.sh", "login")
+    script.results()
+    break_a_gpu("node2")
+    write("go", "")
+    assert script.succeeds().results() == [1, 2] and "cut short: node2: uncorrectable errors" in script.err
+    assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node1", "node3")]
+
+
+@pytest.mark.lab(2)
+def test_a_stall_in_salloc_shows_the_rank_on_each_node_with_its_gpus_use():
+    write(
+        "job.py",
+        """
+        import os, time, ray
+
+        @ray.remote(num_gpus=1)
+        class Rank:
+            def step(self):
+                time.sleep(600)
+
+        if os.environ["RAYRIG_ATTEMPT"] == "1":
+            ranks = [Rank.remote() for _ in range(2)]
+            while len(ray.wait([rank.__ray_ready__.remote() for rank in ranks], num_returns=2, timeout=1)[0]) < 2:
+                print("starting")
+            ray.get([rank.step.remote() for rank in ranks])
+        """,
+    )
+    for pci in machines.PCI:
+        (machines.device_folder(machine("node2"), pci) / "gpu_busy_percent").write_text("100")
+    allocation = "salloc -N2 -c2 --mem=4G --gpus-per-node=1"
+    script = run(f"{allocation} rayrig run --restarts 1 --stall 12s -- python job.py", "login").succeeds()
+    for host, use in (("node1", 0), ("node2", 100)):
+        assert re.search(rf"{host} pid \d+ Rank.step, GPU \d \({use}% busy\)", script.err), script
+    assert reasons() == [["stalled", "finished"]]
+
+
+@pytest.mark.lab(2)
+def test_over_ssh_a_host_that_was_named_and_not_needed_replaces_a_lost_head():
+    script = run(f"rayrig run --hosts node[1-2] --nodes 1 --restarts 1 -- {UNTIL_THE_SECOND}", "login")
+    script.results()
+    chaos.kill_at_once("node1")
+    assert script.succeeds().results() == [1, 2]
+    assert attempts() == [("node-lost", "node1"), ("finished", "node2")]
+
+
+@pytest.mark.lab(3)
+def test_over_ssh_the_gate_leaves_out_a_bad_node_and_another_host_becomes_the_head():
+    break_a_gpu("node2")
     script = run("rayrig run --hosts node[1-3] --spares 1 --restarts 1 -- python $P/attempts.py 2", "login")
     assert script.results() == [[1, ["node1", "node3"]]]
     assert re.search(r"node2: uncorrectable errors: 2 on GPU 0 \(.*\); it is left out", script.err)

@@ -51,6 +51,8 @@ def test_status_shows_the_odd_rank_first_beside_its_gpu(run, tmp_path, ptrace):
     assert 'ranks.py", line 20, in <module>' in driver
     assert re.search(r"pid \d+ Rank.step, GPU \d \(use unknown\)", odd) and "line 12, in load_data" in odd
     assert others.count("Rank.step, GPU") == 2 and "all_reduce" in others
+    stacks = run("rayrig status --stacks --json").json()["stacks"]
+    assert sum("all_reduce" in str(stack["threads"]) for stack in stacks) == 2
     script.process.terminate()
     script.wait()
 

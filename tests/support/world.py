@@ -119,8 +119,12 @@ class World:
 
     def answer(self, rank):
         if question := self.asked.pop(member := self.members.get(rank), None):
-            answer = Checked(self.faults.get(rank, ())) if isinstance(question, Check) else question
+            faults = self.faults.get(rank, ())
+            answer = Checked(faults) if isinstance(question, Check) else RollCall(question.share, faults)
             self.tell(events.Answered(member, answer))
+
+    def break_a_gpu(self, rank):
+        self.faults[rank] = (f"errors, seen after {len(self.actions)} actions",)
 
     def end_command(self, status):
         if self.is_running:

@@ -14,7 +14,8 @@ import pytest
 from rayrig import RayrigError, _allocation
 from rayrig._adapter.environment import ray_version
 from rayrig._allocation import azureml
-from rayrig._schedulers.azureml import boot, config, extras, logs, recipe
+from rayrig._model.record import Attempt
+from rayrig._schedulers.azureml import boot, brief, config, extras, logs, recipe
 from rayrig._settings import resolve
 
 JOB = {"AZUREML_RUN_ID": "job_1"}
@@ -267,3 +268,11 @@ def test_the_output_is_rank_0s_under_any_of_the_services_names(monkeypatch, caps
     assert [line.decode() for _, line in output.new_lines(files, to_the_end=True)] == first
     assert not list(output.new_lines(files, to_the_end=True))
     assert capsys.readouterr().err.count("known as rank 0's log: user_logs/unheard_of.txt") == (0 if first else 1)
+
+
+@pytest.mark.parametrize("count", [0, 1, 200])
+def test_earlier_attempts_travel_in_tags_that_the_service_takes(count):
+    attempts = tuple(Attempt(hosts=("a", "b"), reason="stalled", gpu_hours=float(hours)) for hours in range(count))
+    tags = brief.tags_for_earlier(attempts)
+    assert all(len(value) <= 5000 for value in tags.values())
+    assert brief.earlier_attempts_in({brief.KIND_TAG: "batch", **tags}) == attempts

@@ -35,6 +35,7 @@ from rayrig._settings import Settings
 JOB = {"job_id": "7", "liaison": ("ask",), "ends_at": 1000.0}
 PROGRESS = ["join", "come_back", "answer", "start_gcs", "start", "stop_attempt"]
 TROUBLE = ["lose", "kill", "lose_ray", "declare_dead", "fail_to_start", "wait", "end_command", "reshape", "stop"]
+TROUBLE += ["break_a_gpu"]
 
 
 def at_work(world):
@@ -206,11 +207,62 @@ def test_the_gate_swaps_a_bad_node_for_a_spare_or_names_it():
 def test_a_failure_is_the_programs_own_only_if_all_nodes_answer(then, runs_again):
     world = World(2, restarts=1).bring_up()
     world.end_command(3)
+    world.answer(0)
     getattr(world, then)(1)
     ending = until_it_ends(world, ANSWER_SECONDS + 1)
     assert (ending, bool(world.all(events.StopAttempt))) == (
         (None, True) if runs_again else ((3, "failed", None), False)
     )
+
+
+def fails_with(world, faults):
+    world.faults |= faults
+    world.end_command(3)
+    play(world, [("answer", rank) for rank in range(3)])
+    world.pass_time(2)
+    return world
+
+
+@pytest.mark.parametrize("job", [JOB, None])
+def test_a_failure_after_a_gpu_has_broken_is_the_nodes_and_a_spare_takes_over(job):
+    world = fails_with(World(3, job=job, spares=1, restarts=1).bring_up(), {1: ("errors",)})
+    assert [it.ending.failure.host for it in world.all(events.StopAttempt)] == ["n1"]
+    assert at_work(world.bring_up()) == ["n0", "n2"] and world.policy.at_fault == {"n1"}
+
+
+@pytest.mark.parametrize(("rank", "spares"), [(1, 0), (0, 1)])
+def test_a_job_leaves_a_broken_gpu_that_no_spare_can_replace(rank, spares):
+    world = fails_with(World(3, job=JOB, spares=spares, restarts=1).bring_up(), {rank: ("errors",)})
+    assert (world.ending.reason, world.is_requeued, world.policy.at_fault) == ("node-lost", True, {f"n{rank}"})
+
+
+def test_a_fault_that_the_gate_has_named_does_not_excuse_a_failure():
+    world = World(2, restarts=5)
+    world.faults = {1: ("errors",)}
+    assert fails_with(world.bring_up(), {}).ending == (3, "failed", None)
+
+
+def test_a_lost_agent_is_started_again_rather_than_use_a_spare_with_faults():
+    world = World(3, spares=1, restarts=1)
+    world.faults = {2: ("errors",)}
+    world.bring_up().kill(1)
+    world.stop_attempt()
+    world.answer(2)
+    assert at_work(world.bring_up()) == ["n0", "n1"]
+
+
+def test_with_fewer_nodes_allowed_a_spare_joins_the_attempt_that_is_running():
+    world = World(3, spares=1, min_nodes=1, restarts=1).bring_up()
+    world.kill(1)
+    world.start(2)
+    assert (at_work(world), world.policy.attempt, world.all(events.StopAttempt)) == (["n0", "n2"], 1, [])
+
+
+def test_our_own_time_limit_is_for_each_attempt():
+    world = World(time=60, restarts=1).bring_up()
+    world.pass_time(60)
+    assert at_work(world.bring_up()) == ["n0"] and world.policy.attempt == 2
+    assert (until_it_ends(world, 500).reason, world.now) == ("time-limit", 120)
 
 
 def test_a_job_leaves_before_its_limit_only_while_it_may_run_again():
@@ -401,6 +453,9 @@ def test_a_thousand_ranks_fit_on_a_screen_and_their_text_stays_text():
         ("trap 'echo saved' USR1; {python}; true", signal.SIG_DFL, ["bash", "python"]),
         ("trap 'echo saved' USR1; {python}; true", signal.SIG_IGN, ["bash", "python"]),
         ("trap 'kill -USR1 $!' USR1; {python} & wait", signal.SIG_DFL, ["bash"]),
+        ("trap 'echo tidied' EXIT; {python}; true", signal.SIG_DFL, ["python"]),
+        ("trap 'echo tidied' EXIT; {python} & wait", signal.SIG_DFL, ["python"]),
+        ("trap 'echo saved' EXIT USR1; sh -c 'echo; sleep 600'; true", signal.SIG_DFL, ["bash"]),
     ],
 )
 def test_python_under_a_shell_is_warned_once(script, on_quit, warned, request):

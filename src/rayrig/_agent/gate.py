@@ -13,16 +13,26 @@ class Gate:
         self._members = members
         self.awaited: set[Member] = set()
         self.recalled: set[str] = set()  # the hosts where an agent is being started again
+        self._has_recalled = False
 
     def open(self) -> Iterator[Action]:
         members = self._members
-        self.awaited, self.recalled = set(), set()
+        self.awaited, self.recalled, self._has_recalled = set(), set(), False
         for member in members.seated:
             yield from self.ask(member)
-        if len(members.seated) < members.wanted:
+        yield from self.recall_if_short()
+
+    def recall_if_short(self) -> Iterator[Action]:
+        """Of sound nodes, as far as we know. A node that has gone may do better than one with faults."""
+        members = self._members
+        unsound = sum(bool(it.faults) for it in members.seated[1:] if it not in self.awaited)
+        if len(members.seated) - unsound < members.wanted and not self._has_recalled:
             hosts = [gone.join.host for gone in members.gone if not gone.is_hopeless]
-            self.recalled = {*hosts}
+            self.recalled, self._has_recalled = {*hosts}, True
             yield from map(events.Recall, hosts)
+
+    def can_replace(self, member: Member) -> bool:
+        return member is not self._members.head and any(not spare.faults for spare in self._members.spares)
 
     def ask(self, member: Member) -> Iterator[Action]:
         self.awaited.add(member)

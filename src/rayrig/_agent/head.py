@@ -218,6 +218,8 @@ class Head:
             match order:
                 case messages.Check(share):
                     self._decide(events.Answered(own, await node.check(share)))
+                case messages.RollCall():
+                    self._decide(events.Answered(own, await node.answer(order)))
                 case messages.SendStacks():
                     self._board.take_stacks(own, await node.stacks())
                 case messages.SendLogs(most_bytes):
@@ -237,6 +239,8 @@ class Head:
             self._decide(events.Tick(self._settings.stall and self._agent.streams.activity()))
             if self._is_up.is_set() and not self._agent.is_ending:
                 self._note_nodes()
+                if self._members.is_the_head_alone:
+                    self._liaison.listen_for_notice()
                 if time.monotonic() - noted_at > _NOTE_HOURS_SECONDS:
                     noted_at = time.monotonic()
                     self._recorder.note(gpu_hours=self._ledger.held_in_attempt)

@@ -25,6 +25,7 @@ class Liaison:
         self._hear, agent.on_errand_done = hear, self._on_done
         self._agent, self._command = agent, agent.ticket.placement.liaison
         self._is_in_a_container = bool(agent.settings.wrap) and agent.ticket.role == "head"
+        self._gives_notice = bool(agent.settings.warn_signal or agent.settings.restarts)
         self._numbers = itertools.count()
         self._under_way: dict[int, asyncio.Future[str]] = {}
         self._asking: asyncio.Future[str] | None = None
@@ -32,19 +33,23 @@ class Liaison:
 
     async def follow(self, clock: Clock) -> None:
         """Just before we act on the job's time limit, which may have been moved. For a notice, now and then too."""
-        ticket, settings = self._agent.ticket, self._agent.settings
-        has_a_step = ticket.placement.rank is not None or (ticket.placement.size > 1 and not ticket.placement.divided)
-        gives_notice = settings.warn_signal or settings.restarts
-        if gives_notice and not has_a_step:
-            self._own_step = self._agent.in_background(self._wait_for_a_signal())
+        placement, settings = self._agent.ticket.placement, self._agent.settings
+        if placement.size == 1 or placement.divided:
+            self.listen_for_notice()
         if not clock.schedulers_end:
             await self.ask()
         if settings.warn_signal and not clock.ends_at:
             self._agent.console.say("warning: --warn-signal has no effect before a time limit, since the job has none")
         while self._command:
             soon = time.time() + _LEAD_SECONDS
-            await asyncio.sleep(min(_LOOK_SECONDS if gives_notice else math.inf, clock.next_moment(soon + 1) - soon))
+            longest = _LOOK_SECONDS if self._gives_notice else math.inf
+            await asyncio.sleep(min(longest, clock.next_moment(soon + 1) - soon))
             await self.ask()
+
+    def listen_for_notice(self) -> None:
+        """For a head without other nodes. Slurm tells only a job's steps that the grace time has begun."""
+        if self._gives_notice and self._agent.ticket.placement.rank is None and not self._own_step:
+            self._own_step = self._agent.in_background(self._wait_for_a_signal())
 
     async def close(self) -> None:
         """Slurm keeps the node for seconds more if a step's srun is killed."""

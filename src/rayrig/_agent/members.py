@@ -79,6 +79,11 @@ class Members:
         return [member for member in self.seated if member.is_spare]
 
     @property
+    def is_the_head_alone(self) -> bool:
+        """Of the job's own nodes."""
+        return not self.deputies
+
+    @property
     def deputies(self) -> list[Member]:
         """Those who have the job requeued or ended if the head dies."""
         seated = (member for member in self.present.values() if member.share and not member.is_optional)

@@ -32,7 +32,7 @@ from rayrig._model.node import NodeSpec, NodeUp
 from rayrig._model.shape import NodeSize, Shape
 from rayrig._model.status import NodeStatus
 from rayrig._model.ticket import Changes
-from rayrig._rendezvous.messages import Checked, Join, Share, Stacks, Tenure, Up
+from rayrig._rendezvous.messages import Checked, Join, RollCall, Share, Stacks, Tenure, Up
 from rayrig._units import count
 
 _MOST_WORKERS_STARTING = 16
@@ -106,11 +106,19 @@ class Node:
             self._agent.children.kill_strays()
         deadline = time.monotonic() + (_FREEING_SECONDS if self._up else 0)
         while True:
-            await asyncio.wait([looking := in_thread(self._inspection.faults, share)], timeout=_LOOKING_SECONDS)
-            faults, gpus = looking.result() if looking.done() else (["its GPUs do not answer"], ())
+            faults, gpus = await self._look_at(share)
             if time.monotonic() > deadline or not any(text.startswith(STILL_HELD) for text in faults):
                 return Checked(tuple(faults), tuple(map(unmeasured, gpus)))
             await asyncio.sleep(0.25)
+
+    async def answer(self, call: RollCall) -> RollCall:
+        """Ray is still up, and may rightly hold memory."""
+        faults, _ = await self._look_at(call.share)
+        return RollCall(call.share, tuple(text for text in faults if not text.startswith(STILL_HELD)))
+
+    async def _look_at(self, share: Share) -> tuple[list[str], tuple[Gpu, ...]]:
+        await asyncio.wait([looking := in_thread(self._inspection.faults, share)], timeout=_LOOKING_SECONDS)
+        return looking.result() if looking.done() else (["its GPUs do not answer"], ())
 
     async def stacks(self) -> Stacks:
         return Stacks(await stacks.take(self._agent, self.python.path))

@@ -27,7 +27,7 @@ from rayrig._model.node import Demand, Drained, GcsUp
 from rayrig._model.placement import JobNews
 from rayrig._model.shape import Shape
 from rayrig._model.ticket import Ticket
-from rayrig._rendezvous.messages import Checked, GivenBack, Reshape, RollCall, Stop, StopProgram, Trouble, Watch
+from rayrig._rendezvous.messages import Checked, GivenBack, Reshape, RollCall, Share, Stop, StopProgram, Trouble, Watch
 from rayrig._units import count, listed
 
 Phase = Literal["meet", "check", "start", "run", "reshape", "judge", "stop", "ended"]
@@ -103,8 +103,11 @@ class Policy:
             case events.Answered(member, Checked(faults, gpus)):
                 member.faults, member.idle_gpus = faults, gpus
                 self._gate.awaited.discard(member)
-            case events.Answered(member):
+                yield from self._gate.recall_if_short() if faults and self.phase == "check" else ()
+            case events.Answered(member, RollCall(_, faults)) if self.phase == "judge" and member in self._unanswered:
                 self._unanswered.discard(member)
+                if new := [fault for fault in faults if fault not in member.faults]:
+                    yield from self._end_for_its_gpus(member, "; ".join(new), now)
             case GcsUp(address) if self.phase in ("start", "reshape"):  # if the head starts again, so do the others
                 self.ray_address = address
                 self._growth.begin_anew()
@@ -209,6 +212,7 @@ class Policy:
         elif self.phase in ("check", "judge"):
             silent = (self._gate.awaited if self.phase == "check" else self._unanswered) - {members.head}
             self._gate.awaited, self._gate.recalled = set(), set()
+            self._unanswered.discard(members.head)
             late = [member for member in members.present.values() if member in silent]
             yield from self._lose_all(late, f"has not answered for {ANSWER_SECONDS} s", "", now)
         elif self.phase == "stop":
@@ -288,6 +292,7 @@ class Policy:
             self.clock.begin(now, may_run_again=self.may_run_again)
             self._stall = Stall(self._settings.stall, self._host)
             yield events.RunAgain(last)
+        self.at_fault |= {member.join.host for member in self.members.seated if member.faults}
         self.members.employ(chosen)
         self._enter("start", now, at_most=self._settings.start_timeout)
         yield events.StartNode(self.members.head)
@@ -415,8 +420,18 @@ class Policy:
             self._enter("judge", now, at_least=_NEWS_SECONDS, at_most=ANSWER_SECONDS)
             self.clock.stop_running()
             self._last_ending = ending
-            self._unanswered = {member for member in self.members.seated[1:] if not member.is_spare}
-            yield from (events.Send(member, RollCall()) for member in self._unanswered)
+            self._unanswered = {member for member in self.members.seated if not member.is_spare}
+            yield from (events.Send(member, RollCall(member.share or Share())) for member in self._unanswered)
+
+    def _end_for_its_gpus(self, member: Member, faults: str, now: float) -> Iterator[Action]:
+        """They have broken during the attempt. Without a spare, the queue has better nodes than this one."""
+        failure = Failure(phase="run", host=member.name, cause=faults)
+        self.at_fault.add(member.join.host)
+        if self._ticket.placement.liaison and not self._gate.can_replace(member):
+            yield Ending.of_failure(failure)
+        else:
+            self._last_loss = (failure, now)
+            yield from self._end_for(failure, now)
 
     def _is_time_left(self, ending: Ending, now: float) -> bool:
         return bool(self._last_ending) and self.clock.has_time_for_another(ending, now)

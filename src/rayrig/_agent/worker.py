@@ -134,7 +134,7 @@ class Worker:
             case messages.Leave():
                 node.on_ray_down = lambda failure: channel.send(messages.RayIsDown(failure))
             case messages.RollCall():
-                channel.send(order)
+                self._agent.in_background(answer(node.answer(order)))
 
     async def _ask_if_notice(self, channel: Channel) -> bool:
         if not self._is_notice or self._is_notice.done():

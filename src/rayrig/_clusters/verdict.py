@@ -36,4 +36,6 @@ def settled(record: ClusterRecord, job: JobState) -> ClusterRecord:
         was_killed = told.exit_status == 128 + signal.SIGKILL  # or its head would have told us
         told = replace(told, reason="not-started" if not has_started else "node-lost" if was_killed else "failed")
         told = replace(told, reason="finished") if told.exit_status == 0 else told
+    if job.earlier:
+        record = replace(record, earlier=job.earlier, number=len(job.earlier) + 1)
     return record.ended(None, **{name: value for name, value in asdict(told).items() if value not in (None, ())})

@@ -68,12 +68,22 @@ def handlers_below(process: psutil.Process, number: int) -> Iterator[psutil.Proc
     A shell's trap waits for a child in the foreground. One in the background is the trap's.
     """
     with contextlib.suppress(psutil.Error):
-        if is_handler := handles(process.pid, number):
+        if (is_handler := handles(process.pid, number)) and _has_an_exit_trap(process):
+            yield from [it for child in process.children() for it in handlers_below(child, number)] or [process]
+            return
+        if is_handler:
             yield process
         if not is_handler or os.path.basename(process.exe()) in SHELLS:
             for child in process.children():
                 if not (is_handler and _is_in_the_background(child.pid)):
                     yield from handlers_below(child, number)
+
+
+def _has_an_exit_trap(process: psutil.Process) -> bool:
+    """Bash then catches every fatal signal, only to run that trap and die. Its other traps cannot be told from that."""
+    with contextlib.suppress(psutil.AccessDenied):
+        return os.path.basename(process.exe()) == "bash" and _is_in_mask(process.pid, signal.SIGSEGV, b"Cgt")
+    return False
 
 
 def _is_in_the_background(pid: int) -> bool:

@@ -47,6 +47,9 @@ class RayIsUp:
 
     def start(self, *, wait: bool = True) -> Started:
         say(f"Ray is already up at {self.address}, so it is used as it is")
+        settings = self.launch.settings
+        for flag in (name for name in ("restarts", "spares", "stall") if getattr(settings, name)):
+            warn(f"--{flag} has no effect on a Ray that rayrig has not started")
         return Started(
             record=records.new(self.launch, "azureml", state="running", ray_address=self.address), environ={}
         )

@@ -62,7 +62,9 @@ def _has_lost_its_head(record: ClusterRecord) -> bool:
 def _on(
     hosts: list[str], launch: Launch, cluster: ClusterRecord | None = None, earlier: ClusterRecord | None = None
 ) -> Direct:
-    first, *others = logins = [shells.login(host, launch.settings) for host in hosts]
+    settings = launch.settings
+    used = hosts[: settings.nodes and settings.nodes + settings.spares]
+    first, *others = logins = [shells.login(host, settings) for host in used]
     labels = tuple(shell.hosts[0] for shell in logins)
     route = Route(launcher="ssh", host=hosts[0], start_agent=first.argv)
     record = records.new(launch, "ssh", route=route)
@@ -88,4 +90,4 @@ def _hosts(settings: Settings) -> list[str]:
         has = count(len(hosts), "host")
         asked = f"--nodes asks for {settings.nodes}" if not settings.spares else "--nodes and --spares ask for more"
         raise RayrigError(f"{asked}, and --hosts names {has}", status=USAGE_STATUS)
-    return hosts[: settings.nodes and settings.nodes + settings.spares]
+    return hosts

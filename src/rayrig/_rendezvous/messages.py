@@ -113,7 +113,10 @@ class Checked(Struct, tag=True):
 
 
 class RollCall(Struct, tag=True):
-    """A node answers with the same."""
+    """After the command has failed. A node answers with the same, and what is wrong with its GPUs."""
+
+    share: Share
+    faults: tuple[str, ...] = ()
 
 
 class Terminated(Struct, tag=True):

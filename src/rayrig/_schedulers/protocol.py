@@ -18,6 +18,7 @@ class JobState(NamedTuple):
     outcome: Attempt = Attempt()  # once it is over. Without a reason, its script has exited by itself
     is_held: bool = False  # in the queue, because a node has failed to start it
     lost_host: str = ""  # that of its script, without which it goes on
+    earlier: tuple[Attempt, ...] = ()  # once it is over, where its head could not write our record
 
 
 class Submission(Protocol):

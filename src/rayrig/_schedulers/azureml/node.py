@@ -36,6 +36,7 @@ from rayrig._schedulers.azureml.brief import (
     Notice,
     contact_of,
     notice_in,
+    tags_for_earlier,
 )
 from rayrig._schedulers.azureml.keys import KeyPair, unseal
 from rayrig._schedulers.azureml.tracking import Tracking
@@ -119,11 +120,13 @@ class _Node:
         with contextlib.suppress(OSError):
             shutil.copytree(records.folder_of(self._common.name) / "logs", KEPT_LOGS, dirs_exist_ok=True)
             self._console.say(f"Ray's logs are stored with the job, in {KEPT_LOGS}")
-        attempt = record.attempts[-1] if record else Attempt(reason="not-started" if status == CLUSTER_FAILED else None)
+        attempts = record.attempts if record else [Attempt(reason="not-started" if status == CLUSTER_FAILED else None)]
         with contextlib.suppress(RayrigError):
-            told = replace(attempt, hosts=attempt.hosts[:_HOSTS_TOLD])
+            *earlier, told = (replace(it, hosts=it.hosts[:_HOSTS_TOLD]) for it in attempts)
+            for key, value in tags_for_earlier(earlier).items():
+                self._tracking.set_tag(key, value)
             self._tracking.set_tag(ENDED_TAG, msgspec.json.encode(told).decode())
-            self._tracking.set_tag(GAVE_UP_TAG if attempt.reason == "not-started" else EXIT_TAG, str(status))
+            self._tracking.set_tag(GAVE_UP_TAG if told.reason == "not-started" else EXIT_TAG, str(status))
         return status
 
     def _lead(self) -> int:

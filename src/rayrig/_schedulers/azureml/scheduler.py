@@ -14,7 +14,7 @@ from rayrig._host.output import Chunk
 from rayrig._model.launch import Launch
 from rayrig._model.record import ClusterRecord, Route
 from rayrig._schedulers.azureml import config, logs, workspace
-from rayrig._schedulers.azureml.brief import KIND_TAG, PRIVATE_KEY, contact_of, notice_in
+from rayrig._schedulers.azureml.brief import KIND_TAG, PRIVATE_KEY, contact_of, earlier_attempts_in, notice_in
 from rayrig._schedulers.azureml.keys import KeyPair
 from rayrig._schedulers.azureml.run import OVER, Run, route_to, state_of
 from rayrig._schedulers.azureml.submission import AzureJob
@@ -74,7 +74,7 @@ def _state_of(route: Route) -> JobState:
     try:
         run = run_of(route).refresh_all()
         if run.is_over:
-            return JobState("over", outcome=run.outcome())
+            return JobState("over", outcome=run.outcome(), earlier=earlier_attempts_in(run.tags))
     except workspace.NotFoundError:
         return JobState("over")
     except RayrigError as error:  # our own network or sign-in may be down, and the job is fine
