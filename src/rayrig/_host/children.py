@@ -43,7 +43,7 @@ class Child:
         """Whoever can take it, such as the Python under a shell script. If nobody can, the child itself gets it."""
         with contextlib.suppress(psutil.Error):
             root = psutil.Process(self.process.pid)
-            processes.send_signal([*processes.handlers_below(root, number)] or [root], number)
+            processes.send_signal(processes.handlers_below(root, number) or [root], number)
 
     def kill_tree(self) -> None:
         if not self.exited.is_set():

@@ -62,28 +62,25 @@ def handles(pid: int, number: int) -> bool:
     return _is_in_mask(pid, number, b"Cgt|Blk")
 
 
-def handlers_below(process: psutil.Process, number: int) -> Iterator[psutil.Process]:
-    """The topmost that handle a signal, which would kill the others.
+def handlers_below(process: psutil.Process, number: int) -> list[psutil.Process]:
+    """The topmost that handle a signal, which would kill the others."""
+    try:
+        program = os.path.basename(process.as_dict(["exe"])["exe"] or "")
+        children = process.children()
+    except psutil.Error:
+        return []
 
-    A shell's trap waits for a child in the foreground. One in the background is the trap's.
-    """
-    with contextlib.suppress(psutil.Error):
-        if (is_handler := handles(process.pid, number)) and _has_an_exit_trap(process):
-            yield from [it for child in process.children() for it in handlers_below(child, number)] or [process]
-            return
-        if is_handler:
-            yield process
-        if not is_handler or os.path.basename(process.exe()) in SHELLS:
-            for child in process.children():
-                if not (is_handler and _is_in_the_background(child.pid)):
-                    yield from handlers_below(child, number)
+    def below(some: Iterable[psutil.Process]) -> list[psutil.Process]:
+        return [handler for child in some for handler in handlers_below(child, number)]
 
-
-def _has_an_exit_trap(process: psutil.Process) -> bool:
-    """Bash then catches every fatal signal, only to run that trap and die. Its other traps cannot be told from that."""
-    with contextlib.suppress(psutil.AccessDenied):
-        return os.path.basename(process.exe()) == "bash" and _is_in_mask(process.pid, signal.SIGSEGV, b"Cgt")
-    return False
+    if program not in SHELLS:
+        return [process] if handles(process.pid, number) else below(children)
+    if not _is_in_mask(process.pid, number, b"Cgt"):  # a shell blocks a signal only while it forks
+        return below(children)
+    if program == "bash" and _is_in_mask(process.pid, signal.SIGSEGV, b"Cgt"):
+        return below(children) or [process]  # for an EXIT trap it catches all fatal signals, and may die of this one
+    # A trap waits for a child in the foreground. One in the background is the trap's.
+    return [process, *below(child for child in children if not _is_in_the_background(child.pid))]
 
 
 def _is_in_the_background(pid: int) -> bool:
