@@ -64,7 +64,7 @@ def test_the_cluster_stays_up_in_the_grace_time_and_python_under_bash_is_warned(
 
 @pytest.mark.lab(2, LAB_SLURM_CONF=PREEMPTION)
 def test_a_head_that_has_lost_all_other_nodes_still_hears_of_preemption_at_once():
-    command = """sh -c 'trap exit USR1; echo RESULT 1; while sleep 0.1; do :; done'"""
+    command = """sh -c 'trap : USR1; echo RESULT 1; while sleep 0.1; do :; done'"""
     script = run(f"{SUBMIT} --nodes 2 --min-nodes 1 --partition low --warn-signal USR1 -- {command}", "login")
     script.results()
     chaos.crash("node2")
@@ -301,9 +301,7 @@ def test_the_programs_own_failure_is_final_and_leaves_slurm_no_step_to_kill():
 
 
 def break_a_gpu(host):
-    counter = machines.device_folder(machine(host), machines.PCI[0]) / "ras/umc_err_count"
-    counter.parent.mkdir(exist_ok=True)
-    counter.write_text("ue: 2\nce: 0\n")
+    machines.set_uncorrectable_errors(machine(host), machines.PCI[0], 2)
 
 
 @pytest.mark.lab(3)
@@ -313,7 +311,7 @@ def test_a_command_that_fails_of_a_gpu_runs_again_on_a_spare_also_under_wrap():
     script.results()
     break_a_gpu("node2")
     write("go", "")
-    assert script.succeeds().results() == [1, 2] and "cut short: node2: uncorrectable errors" in script.err
+    assert script.succeeds().results() == [1, 2] and "cut short: node2: 2 uncorrectable errors" in script.err
     assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node1", "node3")]
 
 

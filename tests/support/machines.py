@@ -205,3 +205,9 @@ def _link(path, target):
 if __name__ == "__main__":
     name, root = sys.argv[1:]
     write(root, MACHINES[name]) if name in MACHINES else unpack(root, name)
+
+
+def set_uncorrectable_errors(root, pci, number):
+    counter = device_folder(root, pci) / "ras/umc_err_count"
+    counter.parent.mkdir(exist_ok=True)
+    counter.write_text(f"ue: {number}\nce: 0\n")

@@ -35,6 +35,7 @@ class World:
         self.visitors, self.askers, self.actions = {}, set(), []
         self.gone, self.ending, self.address = set(), None, None
         self.asked, self.recalled, self.faults, self.is_running = {}, set(), {}, False
+        self.damage = {}
         self.lag = SIGNAL_LAG if job else 0
         self.join(0)
 
@@ -119,12 +120,12 @@ class World:
 
     def answer(self, rank):
         if question := self.asked.pop(member := self.members.get(rank), None):
-            faults = self.faults.get(rank, ())
-            answer = Checked(faults) if isinstance(question, Check) else RollCall(question.share, faults)
+            damage = self.damage.pop(rank, ())
+            answer = Checked(self.faults.get(rank, ())) if isinstance(question, Check) else RollCall(damage)
             self.tell(events.Answered(member, answer))
 
     def break_a_gpu(self, rank):
-        self.faults[rank] = (f"errors, seen after {len(self.actions)} actions",)
+        self.faults[rank] = self.damage[rank] = ("errors",)
 
     def end_command(self, status):
         if self.is_running:

@@ -20,6 +20,7 @@ from rayrig._agent.policy import ANSWER_SECONDS
 from rayrig._allocation import slurm_job
 from rayrig._allocation.slurm_exclusions import changes_to_avoid
 from rayrig._clusters.find import claim
+from rayrig._gpus.health import named
 from rayrig._host import processes, records
 from rayrig._launchers import here
 from rayrig._model.ending import Ending
@@ -215,31 +216,32 @@ def test_a_failure_is_the_programs_own_only_if_all_nodes_answer(then, runs_again
     )
 
 
-def fails_with(world, faults):
-    world.faults |= faults
-    world.end_command(3)
-    play(world, [("answer", rank) for rank in range(3)])
+def fails_of_gpus_on(ranks, world):
+    play(world, [*(("break_a_gpu", rank) for rank in ranks), ("end_command", 3)])
+    play(world, [("answer", rank) for rank in reversed(range(4))])
     world.pass_time(2)
     return world
 
 
 @pytest.mark.parametrize("job", [JOB, None])
 def test_a_failure_after_a_gpu_has_broken_is_the_nodes_and_a_spare_takes_over(job):
-    world = fails_with(World(3, job=job, spares=1, restarts=1).bring_up(), {1: ("errors",)})
+    world = fails_of_gpus_on([1], World(3, job=job, spares=1, restarts=1).bring_up())
     assert [it.ending.failure.host for it in world.all(events.StopAttempt)] == ["n1"]
-    assert at_work(world.bring_up()) == ["n0", "n2"] and world.policy.at_fault == {"n1"}
+    assert at_work(world.bring_up()) == ["n0", "n2"]
 
 
-@pytest.mark.parametrize(("rank", "spares"), [(1, 0), (0, 1)])
-def test_a_job_leaves_a_broken_gpu_that_no_spare_can_replace(rank, spares):
-    world = fails_with(World(3, job=JOB, spares=spares, restarts=1).bring_up(), {rank: ("errors",)})
-    assert (world.ending.reason, world.is_requeued, world.policy.at_fault) == ("node-lost", True, {f"n{rank}"})
+@pytest.mark.parametrize(("ranks", "spares"), [([1], 0), ([0], 1), ([0, 1], 1), ([1, 2], 1)])
+def test_a_batch_job_leaves_broken_gpus_that_spares_cannot_replace(ranks, spares):
+    world = fails_of_gpus_on(ranks, World(4, job=JOB, spares=spares, restarts=1).bring_up())
+    assert (world.ending.reason, world.is_requeued) == ("node-lost", True)
+    assert world.policy.at_fault == {f"n{rank}" for rank in ranks}
 
 
-def test_a_fault_that_the_gate_has_named_does_not_excuse_a_failure():
-    world = World(2, restarts=5)
-    world.faults = {1: ("errors",)}
-    assert fails_with(world.bring_up(), {}).ending == (3, "failed", None)
+def test_without_a_queue_a_broken_gpu_gets_one_more_try():
+    world = World(2, job=JOB, restarts=5).bring_up()
+    world.tell(JobNews(ends_at=1000, is_a_batch_job=False))
+    assert at_work(fails_of_gpus_on([1], world).bring_up()) == ["n0", "n1"]
+    assert (fails_of_gpus_on([], world).ending, world.policy.attempt) == ((3, "failed", None), 2)
 
 
 def test_a_lost_agent_is_started_again_rather_than_use_a_spare_with_faults():
@@ -361,6 +363,22 @@ def test_the_gate_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):
     assert [gpu.pci for gpu in recalled.gpus_of(share)] == [gpu.pci for gpu in gpus]
 
 
+def test_only_what_has_broken_since_the_gate_is_damage(tmp_path):
+    root = machines.write(tmp_path / "machine", machines.MI210)
+    inspection = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+    gpus = inspection.gpus_of(share := Share(gpus=inspection.introduce("").gpus))
+    for gpu in gpus[:3]:
+        machines.set_uncorrectable_errors(root, gpu.pci, 2)
+    assert [*inspection.damage()] == []  # it has passed no gate
+    inspection.faults(share)
+    inspection.hold(gpus[1:], release_the_rest=True)
+    assert [*inspection.damage()] == []
+    for gpu in gpus[:2]:
+        machines.set_uncorrectable_errors(root, gpu.pci, 5)
+    (root / f"dev/dri/renderD{gpus[-1].render_minor}").unlink()
+    assert [*inspection.damage()] == [f"3 uncorrectable errors on {named(gpus[1])}", f"{named(gpus[-1])} has gone"]
+
+
 SHOWN = """JobId=7 JobName=JobState=CANCELLED
    JobState=RUNNING Reason=None Dependency=(null)
    StartTime=100 EndTime=230 Deadline=N/A
@@ -375,6 +393,7 @@ def test_what_slurm_says_of_the_job():
     assert slurm_job.news_of(slurm_job.parse_job(SHOWN)) == JobNews(ends_at=230, is_preempted=True)
     unlimited = SHOWN.replace("EndTime=230", "EndTime=Unknown").replace("PreemptTime=200", "PreemptTime=50")
     assert slurm_job.news_of(slurm_job.parse_job(unlimited)) == JobNews()
+    assert not slurm_job.news_of(slurm_job.parse_job(f"BatchFlag=0 {SHOWN}")).is_a_batch_job
 
 
 @pytest.mark.parametrize(("of_the_partition", "ends_at"), [(30, 230), (0, 320)])

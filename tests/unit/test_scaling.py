@@ -17,7 +17,7 @@ from rayrig._model.ending import Ending
 from rayrig._model.node import Drain
 from rayrig._model.samples import Period, Tally
 from rayrig._model.waste import Waste
-from rayrig._rendezvous.messages import GivenBack, Watch
+from rayrig._rendezvous.messages import GivenBack, RollCall, Watch
 from rayrig._settings import Settings
 
 WHOLE = {"CPU": 8, "GPU": 4}
@@ -135,7 +135,8 @@ def test_a_node_that_leaves_as_the_attempt_ends_holds_nothing_up():
         site = Site(2, restarts=1)
         leaver = site.pass_time(1).policy.members.nodes[1]
         site.policy.decide(events.AskedToGiveBack(Watch(), "n1"), site.now)
-        for event in (ending, events.Lost(leaver, GONE, is_gone=True), events.AttemptStopped()):
+        answer = events.Answered(site.policy.members.head, RollCall())
+        for event in (ending, answer, events.Lost(leaver, GONE, is_gone=True), events.AttemptStopped()):
             site.tell(event)
         assert site.pass_time(10).ending.status == ending.ending.status
 

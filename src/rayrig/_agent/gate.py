@@ -1,6 +1,6 @@
 """The part of the policy that chooses the nodes of each attempt, from those that answer and are sound."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from rayrig._agent import events
 from rayrig._agent.events import Action
@@ -31,8 +31,9 @@ class Gate:
             self.recalled, self._has_recalled = {*hosts}, True
             yield from map(events.Recall, hosts)
 
-    def can_replace(self, member: Member) -> bool:
-        return member is not self._members.head and any(not spare.faults for spare in self._members.spares)
+    def can_replace(self, broken: Collection[Member]) -> bool:
+        sound = [spare for spare in self._members.spares if not (spare.faults or spare.is_hopeless)]
+        return self._members.head not in broken and len(sound) >= len(broken)
 
     def ask(self, member: Member) -> Iterator[Action]:
         self.awaited.add(member)

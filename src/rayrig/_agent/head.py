@@ -219,7 +219,7 @@ class Head:
                 case messages.Check(share):
                     self._decide(events.Answered(own, await node.check(share)))
                 case messages.RollCall():
-                    self._decide(events.Answered(own, await node.answer(order)))
+                    self._decide(events.Answered(own, await node.answer_roll_call()))
                 case messages.SendStacks():
                     self._board.take_stacks(own, await node.stacks())
                 case messages.SendLogs(most_bytes):

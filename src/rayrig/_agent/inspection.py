@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from rayrig._adapter import environment
 from rayrig._adapter.interpreter import Python
 from rayrig._errors import RayrigError
-from rayrig._gpus import health, torch_build
+from rayrig._gpus import health, meters, torch_build
 from rayrig._gpus.claims import Claims, idle_first
 from rayrig._gpus.inventory import in_slot_order, system_root, take_inventory
 from rayrig._gpus.narrowing import Narrowed, narrow
@@ -30,6 +30,7 @@ class Inspection:
         self._inventory = self._granted(take_inventory(self._settings, environ))
         self._unclaimed, self._regained = self._inventory.gpus, list[Gpu]()
         self._vanished = set[str]()
+        self._errors_at_the_gate: dict[Gpu, int] = {}  # of each GPU that was there
         is_unscheduled = ticket.placement.provider in ("local", "ssh") and not self._settings.rehearse
         claims_for_the_host = ticket.role == "head" or (ticket.role == "worker" and not ticket.placement.divided)
         if is_unscheduled and claims_for_the_host and self._inventory.gpus:
@@ -81,12 +82,24 @@ class Inspection:
         elif len(gpus) < expected or (len(present) < granted and not self._settings.rehearse):
             faults.append(f"it has {count(len(gpus), 'GPU')} of {max(expected, granted)}")
         gpus = gpus[: self._settings.gpus]
-        real = [gpu for gpu in gpus if not gpu.pretend and self.holds(gpu)]
+        self._errors_at_the_gate = {gpu: meters.uncorrectable_errors(gpu, root) for gpu in gpus if not gpu.pretend}
+        real = [gpu for gpu in self._errors_at_the_gate if self.holds(gpu)]
         if errors := health.uncorrectable_errors(real, root):
             faults.append(f"uncorrectable errors: {listed(errors.details)}")
         if occupied := health.occupied_memory(real, root):
             faults.append(f"{STILL_HELD}: {listed(occupied.details)}")
         return faults, gpus
+
+    def damage(self) -> Iterator[str]:
+        """To its GPUs, since `faults` last looked. It may hang on a sick one."""
+        if not (before := {gpu: errors for gpu, errors in self._errors_at_the_gate.items() if self.holds(gpu)}):
+            return
+        present = {gpu.key for gpu in take_inventory(self._settings, self._environ).reachable}
+        for gpu in before:
+            if gpu.key not in present:
+                yield f"{health.named(gpu)} has gone"
+            elif (new := meters.uncorrectable_errors(gpu, system_root(self._environ)) - before[gpu]) > 0:
+                yield f"{count(new, 'uncorrectable error')} on {health.named(gpu)}"
 
     def narrowed(self, share: tuple[Gpu, ...], masks: Changes) -> Narrowed:
         narrowed = narrow(share, self._inventory.reachable, self._environ, masks)

@@ -38,6 +38,7 @@ from rayrig._units import count
 _MOST_WORKERS_STARTING = 16
 _REGAIN_SECONDS = 15
 _FREEING_SECONDS, _LOOKING_SECONDS = 5, 20
+_SILENT_GPUS = "its GPUs do not answer"
 ATTEMPT, RUN = "RAYRIG_ATTEMPT", "RAYRIG_RUN"
 
 
@@ -106,19 +107,15 @@ class Node:
             self._agent.children.kill_strays()
         deadline = time.monotonic() + (_FREEING_SECONDS if self._up else 0)
         while True:
-            faults, gpus = await self._look_at(share)
+            await asyncio.wait([looking := in_thread(self._inspection.faults, share)], timeout=_LOOKING_SECONDS)
+            faults, gpus = looking.result() if looking.done() else ([_SILENT_GPUS], ())
             if time.monotonic() > deadline or not any(text.startswith(STILL_HELD) for text in faults):
                 return Checked(tuple(faults), tuple(map(unmeasured, gpus)))
             await asyncio.sleep(0.25)
 
-    async def answer(self, call: RollCall) -> RollCall:
-        """Ray is still up, and may rightly hold memory."""
-        faults, _ = await self._look_at(call.share)
-        return RollCall(call.share, tuple(text for text in faults if not text.startswith(STILL_HELD)))
-
-    async def _look_at(self, share: Share) -> tuple[list[str], tuple[Gpu, ...]]:
-        await asyncio.wait([looking := in_thread(self._inspection.faults, share)], timeout=_LOOKING_SECONDS)
-        return looking.result() if looking.done() else (["its GPUs do not answer"], ())
+    async def answer_roll_call(self) -> RollCall:
+        await asyncio.wait([looking := in_thread(tuple, self._inspection.damage())], timeout=_LOOKING_SECONDS)
+        return RollCall(looking.result() if looking.done() else (_SILENT_GPUS,))
 
     async def stacks(self) -> Stacks:
         return Stacks(await stacks.take(self._agent, self.python.path))

@@ -27,7 +27,7 @@ from rayrig._model.node import Demand, Drained, GcsUp
 from rayrig._model.placement import JobNews
 from rayrig._model.shape import Shape
 from rayrig._model.ticket import Ticket
-from rayrig._rendezvous.messages import Checked, GivenBack, Reshape, RollCall, Share, Stop, StopProgram, Trouble, Watch
+from rayrig._rendezvous.messages import Checked, GivenBack, Reshape, RollCall, Stop, StopProgram, Trouble, Watch
 from rayrig._units import count, listed
 
 Phase = Literal["meet", "check", "start", "run", "reshape", "judge", "stop", "ended"]
@@ -56,6 +56,8 @@ class Policy:
         self._last_loss: tuple[Failure, float] | None = None
         self._last_ending: Ending | None = None  # of the attempt that is being judged or replaced
         self._unanswered: set[Member] = set()  # in the roll call
+        self._broken: dict[Member, tuple[str, ...]] = {}  # those that have told of damage in it
+        self._has_a_queue = bool(ticket.placement.liaison)
 
     @property
     def may_run_again(self) -> bool:
@@ -104,10 +106,9 @@ class Policy:
                 member.faults, member.idle_gpus = faults, gpus
                 self._gate.awaited.discard(member)
                 yield from self._gate.recall_if_short() if faults and self.phase == "check" else ()
-            case events.Answered(member, RollCall(_, faults)) if self.phase == "judge" and member in self._unanswered:
+            case events.Answered(member, RollCall(damage)) if member in self._unanswered:
                 self._unanswered.discard(member)
-                if new := [fault for fault in faults if fault not in member.faults]:
-                    yield from self._end_for_its_gpus(member, "; ".join(new), now)
+                self._broken |= {member: damage} if damage else {}
             case GcsUp(address) if self.phase in ("start", "reshape"):  # if the head starts again, so do the others
                 self.ray_address = address
                 self._growth.begin_anew()
@@ -138,6 +139,7 @@ class Policy:
                 is_up, refusal = self.phase == "run", events.Send(asker, GivenBack("the cluster is starting"))
                 yield from self.release.ask(asker, host, now) if is_up else [refusal]
             case JobNews():
+                self._has_a_queue &= event.is_a_batch_job
                 self.clock.hear(event)
             case events.Tick(output):
                 yield from self._on_tick(output, now)
@@ -178,7 +180,7 @@ class Policy:
             yield events.RunOn()
         elif self.phase == "judge" and not self._unanswered:
             assert self._last_ending
-            yield self._last_ending
+            yield from self._end_for_broken_gpus(now) if self._broken else [self._last_ending]
 
     def _on_tick(self, output: object, now: float) -> Iterator[Action]:
         for action in self.clock.tick(now):
@@ -292,7 +294,6 @@ class Policy:
             self.clock.begin(now, may_run_again=self.may_run_again)
             self._stall = Stall(self._settings.stall, self._host)
             yield events.RunAgain(last)
-        self.at_fault |= {member.join.host for member in self.members.seated if member.faults}
         self.members.employ(chosen)
         self._enter("start", now, at_most=self._settings.start_timeout)
         yield events.StartNode(self.members.head)
@@ -419,15 +420,16 @@ class Policy:
         else:
             self._enter("judge", now, at_least=_NEWS_SECONDS, at_most=ANSWER_SECONDS)
             self.clock.stop_running()
-            self._last_ending = ending
+            self._last_ending, self._broken = ending, {}
             self._unanswered = {member for member in self.members.seated if not member.is_spare}
-            yield from (events.Send(member, RollCall(member.share or Share())) for member in self._unanswered)
+            yield from (events.Send(member, RollCall()) for member in self._unanswered)
 
-    def _end_for_its_gpus(self, member: Member, faults: str, now: float) -> Iterator[Action]:
-        """They have broken during the attempt. Without a spare, the queue has better nodes than this one."""
-        failure = Failure(phase="run", host=member.name, cause=faults)
-        self.at_fault.add(member.join.host)
-        if self._ticket.placement.liaison and not self._gate.can_replace(member):
+    def _end_for_broken_gpus(self, now: float) -> Iterator[Action]:
+        """Without spares, the queue has better nodes than these."""
+        first = min(self._broken, key=lambda member: member.place)
+        failure = Failure(phase="run", host=first.name, cause="; ".join(self._broken[first]))
+        self.at_fault |= {member.join.host for member in self._broken}
+        if self._has_a_queue and not self._gate.can_replace(self._broken):
             yield Ending.of_failure(failure)
         else:
             self._last_loss = (failure, now)

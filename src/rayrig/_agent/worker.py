@@ -134,7 +134,7 @@ class Worker:
             case messages.Leave():
                 node.on_ray_down = lambda failure: channel.send(messages.RayIsDown(failure))
             case messages.RollCall():
-                self._agent.in_background(answer(node.answer(order)))
+                self._agent.in_background(answer(node.answer_roll_call()))
 
     async def _ask_if_notice(self, channel: Channel) -> bool:
         if not self._is_notice or self._is_notice.done():

@@ -29,6 +29,7 @@ def news_of(job: dict[str, str]) -> JobNews:
         ends_at=float(end) if end.isdecimal() else None,
         is_preempted=is_preempted,
         is_running=is_running,
+        is_a_batch_job=job.get("BatchFlag") != "0",
         may_be_requeued=job.get("Requeue") != "0",
         is_headless=slurm.is_headless(job.get("BatchHost", ""), job.get("NodeList", "")),
     )
@@ -52,7 +53,7 @@ def _requeue(at_fault: Sequence[str]) -> None:
     """Slurm, or another of the job's nodes, may have been quicker."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the requeue sends it to us too
     job, changes = _job(), []
-    if job.get("BatchFlag") == "0":
+    if not news_of(job).is_a_batch_job:
         raise RayrigError("Slurm requeues only batch jobs")
     with contextlib.suppress(RayrigError):
         changes = changes_to_avoid({*at_fault}, job, int(os.environ.get("SLURM_JOB_NUM_NODES") or 0), _ask)

@@ -57,5 +57,6 @@ class JobNews(Struct, frozen=True, kw_only=True):
     ends_at: float | None = None
     is_preempted: bool = False  # and `ends_at` is the end of its grace time
     is_running: bool = True
+    is_a_batch_job: bool = True  # no other kind can be requeued
     may_be_requeued: bool = True
     is_headless: bool = False  # it has lost the host of its script, and goes on

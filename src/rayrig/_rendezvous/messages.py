@@ -113,10 +113,9 @@ class Checked(Struct, tag=True):
 
 
 class RollCall(Struct, tag=True):
-    """After the command has failed. A node answers with the same, and what is wrong with its GPUs."""
+    """After the command has failed. A node answers with the same, and what has broken there since the gate."""
 
-    share: Share
-    faults: tuple[str, ...] = ()
+    damage: tuple[str, ...] = ()
 
 
 class Terminated(Struct, tag=True):

@@ -121,10 +121,11 @@ class _Node:
             shutil.copytree(records.folder_of(self._common.name) / "logs", KEPT_LOGS, dirs_exist_ok=True)
             self._console.say(f"Ray's logs are stored with the job, in {KEPT_LOGS}")
         attempts = record.attempts if record else [Attempt(reason="not-started" if status == CLUSTER_FAILED else None)]
-        with contextlib.suppress(RayrigError):
-            *earlier, told = (replace(it, hosts=it.hosts[:_HOSTS_TOLD]) for it in attempts)
+        *earlier, told = (replace(it, hosts=it.hosts[:_HOSTS_TOLD]) for it in attempts)
+        with contextlib.suppress(RayrigError):  # the status matters more
             for key, value in tags_for_earlier(earlier).items():
                 self._tracking.set_tag(key, value)
+        with contextlib.suppress(RayrigError):
             self._tracking.set_tag(ENDED_TAG, msgspec.json.encode(told).decode())
             self._tracking.set_tag(GAVE_UP_TAG if told.reason == "not-started" else EXIT_TAG, str(status))
         return status
