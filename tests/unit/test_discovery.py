@@ -145,6 +145,18 @@ def test_nvidia_with_mig_and_uuid_masks(inventory, monkeypatch, mask, left):
     assert [gpu.uuid for gpu in found.gpus] == left
 
 
+def test_an_nvidia_driver_that_fails_midway_leaves_no_gpu_and_a_warning(monkeypatch, tmp_path):
+    class Failing(TwoA100s):
+        def nvmlDeviceGetCount(self):
+            raise self.NVMLError("GPU is lost")
+
+        nvmlShutdown = nvmlDeviceGetCount
+
+    monkeypatch.setattr(nvidia, "load_nvml", Failing)
+    found = nvidia.discover(tmp_path)
+    assert (found.gpus, found.warnings) == ((), ("NVIDIA's driver has stopped answering: GPU is lost",))
+
+
 @pytest.mark.parametrize(
     ("model", "name"), [("NVIDIA A100-SXM4-40GB", "A100"), ("Tesla T4", "T4"), ("NVIDIA H100 80GB HBM3", "H100")]
 )

@@ -237,6 +237,12 @@ def test_a_batch_job_leaves_broken_gpus_that_spares_cannot_replace(ranks, spares
     assert world.policy.at_fault == {f"n{rank}" for rank in ranks}
 
 
+def test_a_broken_gpu_is_left_though_another_node_is_lost_in_the_roll_call():
+    world = World(3, job=JOB, restarts=5).bring_up()
+    play(world, [("break_a_gpu", 1), ("end_command", 3), ("answer", 1), ("lose_ray", 2)])
+    assert (world.is_requeued, world.policy.at_fault) == (True, {"n1", "n2"})
+
+
 def test_without_a_queue_a_broken_gpu_gets_one_more_try():
     world = World(2, job=JOB, restarts=5).bring_up()
     world.tell(JobNews(ends_at=1000, is_a_batch_job=False))

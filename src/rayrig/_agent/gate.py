@@ -31,9 +31,10 @@ class Gate:
             self.recalled, self._has_recalled = {*hosts}, True
             yield from map(events.Recall, hosts)
 
-    def can_replace(self, broken: Collection[Member]) -> bool:
-        sound = [spare for spare in self._members.spares if not (spare.faults or spare.is_hopeless)]
-        return self._members.head not in broken and len(sound) >= len(broken)
+    def can_do_without(self, broken: Collection[Member]) -> bool:
+        members = self._members
+        unfit = {*broken, *(spare for spare in members.spares if spare.faults or spare.is_hopeless)}
+        return members.head not in broken and len({*members.seated} - unfit) >= members.wanted
 
     def ask(self, member: Member) -> Iterator[Action]:
         self.awaited.add(member)

@@ -71,6 +71,7 @@ class Inspection:
 
     def faults(self, share: Share) -> tuple[list[str], tuple[Gpu, ...]]:
         """What is wrong with its GPUs now, and those that are there. It may hang on a sick one."""
+        self._errors_at_the_gate = {}  # so that a hang here is no news later
         root, present = system_root(self._environ), take_inventory(self._settings, self._environ).reachable
         self._vanished = {*share.gpus} - {gpu.key for gpu in present}
         ours = [gpu for gpu in self._inventory.reachable if gpu.key in share.gpus]

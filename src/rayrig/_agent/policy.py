@@ -108,7 +108,9 @@ class Policy:
                 yield from self._gate.recall_if_short() if faults and self.phase == "check" else ()
             case events.Answered(member, RollCall(damage)) if member in self._unanswered:
                 self._unanswered.discard(member)
-                self._broken |= {member: damage} if damage else {}
+                if damage and self.phase == "judge":
+                    self._broken[member] = damage
+                    self.at_fault.add(member.join.host)
             case GcsUp(address) if self.phase in ("start", "reshape"):  # if the head starts again, so do the others
                 self.ray_address = address
                 self._growth.begin_anew()
@@ -425,15 +427,10 @@ class Policy:
             yield from (events.Send(member, RollCall()) for member in self._unanswered)
 
     def _end_for_broken_gpus(self, now: float) -> Iterator[Action]:
-        """Without spares, the queue has better nodes than these."""
         first = min(self._broken, key=lambda member: member.place)
         failure = Failure(phase="run", host=first.name, cause="; ".join(self._broken[first]))
-        self.at_fault |= {member.join.host for member in self._broken}
-        if self._has_a_queue and not self._gate.can_replace(self._broken):
-            yield Ending.of_failure(failure)
-        else:
-            self._last_loss = (failure, now)
-            yield from self._end_for(failure, now)
+        self._last_loss = (failure, now)
+        yield from self._end_for(failure, now)
 
     def _is_time_left(self, ending: Ending, now: float) -> bool:
         return bool(self._last_ending) and self.clock.has_time_for_another(ending, now)
@@ -442,6 +439,8 @@ class Policy:
         is_possible_here = self.phase not in ("meet", "stop", "check") and self.clock.has_time_for_another(ending, now)
         if self.release.has_unseated and len(self.members.seated) + len(self.members.gone) < self._fewest:
             is_possible_here = False
+        if self.phase == "judge" and self._broken and self._has_a_queue and not self._gate.can_do_without(self._broken):
+            is_possible_here = False  # the queue has better nodes than those with broken GPUs
         if not (self.may_run_again and is_possible_here):
             self._wants_requeue = self.may_run_again
             yield (self._last_ending or ending) if self.phase in ("stop", "check") else ending

@@ -51,8 +51,10 @@ def discover(root: Path) -> Inventory:
                 gpus += instances
             else:
                 hidden.append(Hidden(card.pci, "it is in MIG mode and has no instance that we may use", card))
+    except nvml.NVMLError as error:
+        return Inventory(warnings=(f"NVIDIA's driver has stopped answering: {error}",))
     finally:
-        nvml.nvmlShutdown()
+        _optional(nvml, nvml.nvmlShutdown)
     return Inventory(gpus=tuple(gpus), reachable=tuple(gpus), hidden=tuple(hidden))
 
 
