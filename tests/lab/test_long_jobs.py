@@ -315,6 +315,16 @@ def test_a_command_that_fails_of_a_gpu_runs_again_on_a_spare_also_under_wrap():
     assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node1", "node3")]
 
 
+@pytest.mark.lab(3)
+def test_a_gpu_that_has_broken_before_a_raylet_dies_sends_the_job_through_the_queue():
+    script = run(f"{SUBMIT} --nodes 2 --gpus 8 --restarts 1 -- {UNTIL_THE_SECOND}", "login")
+    script.results()
+    break_a_gpu("node2")
+    process("/raylet ", "node2").kill()
+    assert through_the_queue(script).succeeds().results() == [1, 2]
+    assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node1", "node3")]
+
+
 @pytest.mark.lab(2)
 def test_a_stall_in_salloc_shows_the_rank_on_each_node_with_its_gpus_use():
     write(

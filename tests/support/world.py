@@ -121,7 +121,7 @@ class World:
     def answer(self, rank):
         if question := self.asked.pop(member := self.members.get(rank), None):
             damage = self.damage.pop(rank, ())
-            answer = Checked(self.faults.get(rank, ())) if isinstance(question, Check) else RollCall(damage)
+            answer = Checked(self.faults.get(rank, ()), (), damage) if isinstance(question, Check) else RollCall(damage)
             self.tell(events.Answered(member, answer))
 
     def break_a_gpu(self, rank):

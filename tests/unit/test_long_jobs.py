@@ -232,14 +232,45 @@ def test_a_failure_after_a_gpu_has_broken_is_the_nodes_and_a_spare_takes_over(jo
 
 @pytest.mark.parametrize(("ranks", "spares"), [([1], 0), ([0], 1), ([0, 1], 1), ([1, 2], 1)])
 def test_a_batch_job_leaves_broken_gpus_that_spares_cannot_replace(ranks, spares):
-    world = fails_of_gpus_on(ranks, World(4, job=JOB, spares=spares, restarts=1).bring_up())
+    world = fails_of_gpus_on(ranks, World(4, job=JOB, spares=spares, restarts=1).bring_up()).bring_up()
     assert (world.ending.reason, world.is_requeued) == ("node-lost", True)
     assert world.policy.at_fault == {f"n{rank}" for rank in ranks}
 
 
-def test_a_broken_gpu_is_left_though_another_node_is_lost_in_the_roll_call():
+@pytest.mark.parametrize(
+    "then",
+    [
+        [("end_command", 3), ("answer", 1), ("lose_ray", 2)],
+        [("end_command", 3), ("lose_ray", 2), ("answer", 1)],
+        [("lose_ray", 2)],
+    ],
+)
+def test_a_broken_gpu_is_left_whenever_another_node_is_lost(then):
     world = World(3, job=JOB, restarts=5).bring_up()
-    play(world, [("break_a_gpu", 1), ("end_command", 3), ("answer", 1), ("lose_ray", 2)])
+    play(world, [("break_a_gpu", 1), *then])
+    assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1", "n2"})
+
+
+def test_a_broken_gpu_that_has_caused_a_stall_is_left():
+    world = World(2, job=JOB, restarts=5).bring_up()
+    world.break_a_gpu(1)
+    world.tell(events.StacksShown(Ending(125, "stalled")))
+    assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1"})
+
+
+def test_a_gpu_that_is_back_by_the_gate_still_gives_way_to_a_spare():
+    world = fails_of_gpus_on([1], World(3, job=JOB, spares=1, restarts=5).bring_up())
+    world.faults.clear()
+    assert at_work(world.bring_up()) == ["n0", "n2"]
+    world.kill(2)
+    assert at_work(world.bring_up()) == ["n0", "n1"]
+
+
+@pytest.mark.parametrize("mishap", ["kill", "break_a_gpu"])
+def test_a_batch_job_leaves_a_broken_gpu_if_the_spare_fails_too(mishap):
+    world = fails_of_gpus_on([1], World(3, job=JOB, spares=1, restarts=5).bring_up())
+    play(world, [(mishap, 2), ("stop_attempt", 0), *(("answer", rank) for rank in range(3))])
+    until_it_ends(world, world.now + ANSWER_SECONDS + 1)
     assert (world.is_requeued, world.policy.at_fault) == (True, {"n1", "n2"})
 
 
@@ -379,10 +410,32 @@ def test_only_what_has_broken_since_the_gate_is_damage(tmp_path):
     inspection.faults(share)
     inspection.hold(gpus[1:], release_the_rest=True)
     assert [*inspection.damage()] == []
+    inspection.faults(share)
     for gpu in gpus[:2]:
         machines.set_uncorrectable_errors(root, gpu.pci, 5)
     (root / f"dev/dri/renderD{gpus[-1].render_minor}").unlink()
     assert [*inspection.damage()] == [f"3 uncorrectable errors on {named(gpus[1])}", f"{named(gpus[-1])} has gone"]
+    assert [*inspection.damage()] == []  # it is told once
+
+
+def test_the_gate_watches_the_gpus_that_ray_is_given(tmp_path):
+    root = machines.write(tmp_path / "machine", machines.MI210)
+    ticket = Ticket.of(Launch.new(Settings(gpus=2)), placement=Placement(provider="slurm"))
+    inspection = Inspection(ticket, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+    share = Share(gpus=inspection.introduce("").gpus[::-1])
+    assert inspection.faults(share)[1] == inspection.gpus_of(share)
+
+
+def test_a_gpu_that_was_gone_when_the_agent_started_stays_out(tmp_path):
+    root = machines.write(tmp_path / "machine", machines.MI210)
+    ticket, environ = Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}
+    first = Inspection(ticket, environ, interpreter.ours())
+    share = Share(gpus=first.introduce("").gpus)
+    device = root / f"dev/dri/renderD{first.gpus_of(share)[-1].render_minor}"
+    away = device.rename(tmp_path / "away")
+    recalled = Inspection(ticket, environ, interpreter.ours())
+    away.rename(device)
+    assert recalled.faults(share)[0] == ["it has 7 GPUs of 8"] and len(recalled.gpus_of(share)) == 7
 
 
 SHOWN = """JobId=7 JobName=JobState=CANCELLED

@@ -1,6 +1,6 @@
 """The part of the policy that chooses the nodes of each attempt, from those that answer and are sound."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 
 from rayrig._agent import events
 from rayrig._agent.events import Action
@@ -31,11 +31,6 @@ class Gate:
             self.recalled, self._has_recalled = {*hosts}, True
             yield from map(events.Recall, hosts)
 
-    def can_do_without(self, broken: Collection[Member]) -> bool:
-        members = self._members
-        unfit = {*broken, *(spare for spare in members.spares if spare.faults or spare.is_hopeless)}
-        return members.head not in broken and len({*members.seated} - unfit) >= members.wanted
-
     def ask(self, member: Member) -> Iterator[Action]:
         self.awaited.add(member)
         self.recalled.discard(member.join.host)
@@ -54,7 +49,7 @@ class Gate:
         head = self._members.head
         others = sorted(
             (member for member in self._answered() if member is not head),
-            key=lambda member: (bool(member.faults), member.has_failed, member.is_spare, member.place),
+            key=lambda it: (bool(it.faults), it.has_failed, it.is_spare, bool(it.damage), it.place),
         )
         return [] if head.is_hopeless else [head, *others][: self._members.wanted]
 

@@ -1,6 +1,6 @@
 """What an agent learns about its host before it meets the others."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -57,9 +57,8 @@ class Inspection:
         )
 
     def gpus_of(self, share: Share) -> tuple[Gpu, ...]:
-        by_key = {gpu.key: gpu for gpu in self._inventory.reachable}
         keys = dict.fromkeys([*share.gpus, *(gpu.key for gpu in self._regained)])
-        gpus, wanted = in_slot_order(by_key[key] for key in keys if key not in self._vanished), self._settings.gpus
+        gpus, wanted = self._still_there(keys), self._settings.gpus
         if wanted is not None and wanted > len(gpus):
             raise RayrigError(
                 f"--gpus asks for {wanted}, and this node has {count(len(gpus), 'GPU')} to give",
@@ -71,11 +70,10 @@ class Inspection:
 
     def faults(self, share: Share) -> tuple[list[str], tuple[Gpu, ...]]:
         """What is wrong with its GPUs now, and those that are there. It may hang on a sick one."""
-        self._errors_at_the_gate = {}  # so that a hang here is no news later
         root, present = system_root(self._environ), take_inventory(self._settings, self._environ).reachable
         self._vanished = {*share.gpus} - {gpu.key for gpu in present}
         ours = [gpu for gpu in self._inventory.reachable if gpu.key in share.gpus]
-        gpus = tuple(gpu for gpu in ours if gpu.key not in self._vanished)
+        gpus = self._still_there(share.gpus)
         granted = self._ticket.placement.grant.gpus if self._ticket.placement.rank is None else 0
         expected, faults = max(self._settings.gpus or 0, len(share.gpus)), []
         if missing := [health.named(gpu) for gpu in ours if gpu not in gpus]:
@@ -83,17 +81,19 @@ class Inspection:
         elif len(gpus) < expected or (len(present) < granted and not self._settings.rehearse):
             faults.append(f"it has {count(len(gpus), 'GPU')} of {max(expected, granted)}")
         gpus = gpus[: self._settings.gpus]
-        self._errors_at_the_gate = {gpu: meters.uncorrectable_errors(gpu, root) for gpu in gpus if not gpu.pretend}
-        real = [gpu for gpu in self._errors_at_the_gate if self.holds(gpu)]
+        counts = {gpu: meters.uncorrectable_errors(gpu, root) for gpu in gpus if not gpu.pretend}
+        real = [gpu for gpu in counts if self.holds(gpu)]
         if errors := health.uncorrectable_errors(real, root):
             faults.append(f"uncorrectable errors: {listed(errors.details)}")
         if occupied := health.occupied_memory(real, root):
             faults.append(f"{STILL_HELD}: {listed(occupied.details)}")
+        self._errors_at_the_gate = counts  # last, so that a hang here is no news later
         return faults, gpus
 
     def damage(self) -> Iterator[str]:
-        """To its GPUs, since `faults` last looked. It may hang on a sick one."""
-        if not (before := {gpu: errors for gpu, errors in self._errors_at_the_gate.items() if self.holds(gpu)}):
+        """To its GPUs, since `faults` last looked. It is told once. It may hang on a sick one."""
+        counts, self._errors_at_the_gate = self._errors_at_the_gate, {}
+        if not (before := {gpu: errors for gpu, errors in counts.items() if self.holds(gpu)}):
             return
         present = {gpu.key for gpu in take_inventory(self._settings, self._environ).reachable}
         for gpu in before:
@@ -140,6 +140,10 @@ class Inspection:
     def translates_rocr(self, gpus: tuple[Gpu, ...]) -> bool:
         is_amd = any(gpu.vendor == "amd" and not gpu.pretend for gpu in gpus)
         return is_amd and ROCR in self._environ and self._settings.gpu_env != "rocr"
+
+    def _still_there(self, keys: Iterable[str]) -> tuple[Gpu, ...]:
+        by_key = {gpu.key: gpu for gpu in self._inventory.reachable if gpu.key not in self._vanished}
+        return in_slot_order(by_key[key] for key in keys if key in by_key)
 
     def _torch(self) -> torch_build.TorchBuild | None:
         return torch_build.installed(self._python.folders)

@@ -32,6 +32,7 @@ class Member:
     has_failed: bool = False  # since it was last chosen
     failed_starts: int = 0  # in a row
     faults: tuple[str, ...] = ()  # found at the gate
+    damage: tuple[str, ...] = ()  # to its GPUs, since the last attempt's nodes were chosen
     idle_gpus: tuple[GpuUse, ...] = ()  # what it holds while it runs no Ray
 
     @property
@@ -110,7 +111,7 @@ class Members:
             self.gone.remove(last)
             member.name, member.share = last.name, last.share
             member.is_spare = member.has_failed = not last.is_leaving
-            member.place, member.failed_starts = last.place, last.failed_starts
+            member.place, member.failed_starts, member.damage = last.place, last.failed_starts, last.damage
             self.present[member.name] = member
             return
         self._names[join.host] += 1
@@ -160,6 +161,7 @@ class Members:
         for member in self.seated:
             member.is_spare = member not in self.starting
             member.has_failed &= member.is_spare
+            member.damage = ()
 
     def employ_a_spare(self) -> Member | None:
         if spare := next((it for it in self.spares if not (it.faults or it.has_failed)), None):

@@ -105,17 +105,22 @@ class Node:
         """A GPU's driver takes a moment to free the memory of a process that was killed."""
         if self._up:
             self._agent.children.kill_strays()
+        if _SILENT_GPUS in (damage := await self._damage()):  # a second look would outlast the head's patience
+            return Checked(damage, damage=damage)
         deadline = time.monotonic() + (_FREEING_SECONDS if self._up else 0)
         while True:
             await asyncio.wait([looking := in_thread(self._inspection.faults, share)], timeout=_LOOKING_SECONDS)
             faults, gpus = looking.result() if looking.done() else ([_SILENT_GPUS], ())
             if time.monotonic() > deadline or not any(text.startswith(STILL_HELD) for text in faults):
-                return Checked(tuple(faults), tuple(map(unmeasured, gpus)))
+                return Checked(tuple(faults), tuple(map(unmeasured, gpus)), damage)
             await asyncio.sleep(0.25)
 
     async def answer_roll_call(self) -> RollCall:
+        return RollCall(await self._damage())
+
+    async def _damage(self) -> tuple[str, ...]:
         await asyncio.wait([looking := in_thread(tuple, self._inspection.damage())], timeout=_LOOKING_SECONDS)
-        return RollCall(looking.result() if looking.done() else (_SILENT_GPUS,))
+        return looking.result() if looking.done() else (_SILENT_GPUS,)
 
     async def stacks(self) -> Stacks:
         return Stacks(await stacks.take(self._agent, self.python.path))

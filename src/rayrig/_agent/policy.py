@@ -56,7 +56,6 @@ class Policy:
         self._last_loss: tuple[Failure, float] | None = None
         self._last_ending: Ending | None = None  # of the attempt that is being judged or replaced
         self._unanswered: set[Member] = set()  # in the roll call
-        self._broken: dict[Member, tuple[str, ...]] = {}  # those that have told of damage in it
         self._has_a_queue = bool(ticket.placement.liaison)
 
     @property
@@ -102,15 +101,14 @@ class Policy:
                 if absent := self.members.give_up_on(hosts):
                     self._blame(absent)
                     yield from self._do_without(failure, now)
-            case events.Answered(member, Checked(faults, gpus)):
-                member.faults, member.idle_gpus = faults, gpus
+            case events.Answered(member, Checked(faults, gpus, damage)):
+                self._note_damage(member, damage)
+                member.faults, member.idle_gpus = faults or member.damage, gpus  # a GPU that is back may go again
                 self._gate.awaited.discard(member)
-                yield from self._gate.recall_if_short() if faults and self.phase == "check" else ()
-            case events.Answered(member, RollCall(damage)) if member in self._unanswered:
+                yield from self._gate.recall_if_short() if member.faults and self.phase == "check" else ()
+            case events.Answered(member, RollCall(damage)):
+                self._note_damage(member, damage)
                 self._unanswered.discard(member)
-                if damage and self.phase == "judge":
-                    self._broken[member] = damage
-                    self.at_fault.add(member.join.host)
             case GcsUp(address) if self.phase in ("start", "reshape"):  # if the head starts again, so do the others
                 self.ray_address = address
                 self._growth.begin_anew()
@@ -181,8 +179,7 @@ class Policy:
             self._enter("run", now, at_most=math.inf)
             yield events.RunOn()
         elif self.phase == "judge" and not self._unanswered:
-            assert self._last_ending
-            yield from self._end_for_broken_gpus(now) if self._broken else [self._last_ending]
+            yield from self._close_roll_call(now)
 
     def _on_tick(self, output: object, now: float) -> Iterator[Action]:
         for action in self.clock.tick(now):
@@ -285,7 +282,8 @@ class Policy:
     def _choose(self, now: float) -> Iterator[Action]:
         chosen, last = self._gate.choose(), self._last_ending
         yield from self._gate.remarks(chosen)
-        if len(chosen) < self._fewest:
+        must_leave_a_broken_gpu = self._has_a_queue and any(member.damage for member in chosen)
+        if len(chosen) < self._fewest or (last and must_leave_a_broken_gpu):
             self._wants_requeue = self.may_run_again and (bool(last) or self.attempt > 1)
             if last:
                 yield last
@@ -375,6 +373,11 @@ class Policy:
         member.failed_starts += self.phase == "start" and member in self.members.starting
         self.at_fault.add(member.join.host)
 
+    def _note_damage(self, member: Member, damage: tuple[str, ...]) -> None:
+        if damage:
+            member.damage += damage
+            self.at_fault.add(member.join.host)
+
     def _blame(self, absent: list[str]) -> None:
         """Of a rank that never came, the host may be unknown."""
         self.at_fault |= {name.partition(" ")[0] for name in absent} & {*self._ticket.placement.hosts}
@@ -422,15 +425,19 @@ class Policy:
         else:
             self._enter("judge", now, at_least=_NEWS_SECONDS, at_most=ANSWER_SECONDS)
             self.clock.stop_running()
-            self._last_ending, self._broken = ending, {}
+            self._last_ending = ending
             self._unanswered = {member for member in self.members.seated if not member.is_spare}
             yield from (events.Send(member, RollCall()) for member in self._unanswered)
 
-    def _end_for_broken_gpus(self, now: float) -> Iterator[Action]:
-        first = min(self._broken, key=lambda member: member.place)
-        failure = Failure(phase="run", host=first.name, cause="; ".join(self._broken[first]))
-        self._last_loss = (failure, now)
-        yield from self._end_for(failure, now)
+    def _close_roll_call(self, now: float) -> Iterator[Action]:
+        assert self._last_ending
+        if broken := [member for member in self.members.seated if member.damage and not member.is_spare]:
+            first = min(broken, key=lambda member: member.place)
+            failure = Failure(phase="run", host=first.name, cause="; ".join(first.damage))
+            self._last_loss = (failure, now)
+            yield from self._end_for(failure, now)
+        else:
+            yield self._last_ending
 
     def _is_time_left(self, ending: Ending, now: float) -> bool:
         return bool(self._last_ending) and self.clock.has_time_for_another(ending, now)
@@ -439,8 +446,6 @@ class Policy:
         is_possible_here = self.phase not in ("meet", "stop", "check") and self.clock.has_time_for_another(ending, now)
         if self.release.has_unseated and len(self.members.seated) + len(self.members.gone) < self._fewest:
             is_possible_here = False
-        if self.phase == "judge" and self._broken and self._has_a_queue and not self._gate.can_do_without(self._broken):
-            is_possible_here = False  # the queue has better nodes than those with broken GPUs
         if not (self.may_run_again and is_possible_here):
             self._wants_requeue = self.may_run_again
             yield (self._last_ending or ending) if self.phase in ("stop", "check") else ending

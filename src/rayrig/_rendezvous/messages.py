@@ -110,6 +110,7 @@ class Check(Struct, tag=True):
 class Checked(Struct, tag=True):
     faults: tuple[str, ...] = ()
     gpus: tuple[GpuUse, ...] = ()
+    damage: tuple[str, ...] = ()  # that no roll call has heard of
 
 
 class RollCall(Struct, tag=True):
