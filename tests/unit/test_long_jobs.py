@@ -30,7 +30,7 @@ from rayrig._model.placement import JobNews, Placement
 from rayrig._model.record import ClusterRecord
 from rayrig._model.stacks import Frame, Stack, grouped
 from rayrig._model.ticket import Ticket
-from rayrig._rendezvous.messages import Share
+from rayrig._rendezvous.messages import STILL_HELD, Share
 from rayrig._settings import Settings
 
 JOB = {"job_id": "7", "liaison": ("ask",), "ends_at": 1000.0}
@@ -251,6 +251,28 @@ def test_a_broken_gpu_is_left_whenever_another_node_is_lost(then):
     assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1", "n2"})
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "is_left"),
+    [((), ("errors",), True), (("errors",), ("errors",), False), ((), (f"{STILL_HELD}: 3 GiB",), False)],
+)
+def test_an_agent_that_is_started_again_cannot_hide_a_gpu_that_has_broken(before, after, is_left):
+    world = World(2, job=JOB, restarts=5)
+    world.faults[1] = before
+    world.bring_up().kill(1)
+    world.faults[1] = after
+    assert (world.bring_up().is_requeued, world.policy.attempt) == ((True, 1) if is_left else (False, 2))
+
+
+@pytest.mark.parametrize("then", ["visit", "lose_ray", "kill"])
+def test_a_spare_with_faults_is_no_answer_to_a_broken_gpu(then):
+    world = World(3, job=JOB, spares=1, restarts=5)
+    world.faults[2] = ("errors",)
+    play(world.bring_up(), [("break_a_gpu", 1), ("end_command", 3), ("answer", 1), (then, 1), ("answer", 0)])
+    world.pass_time(2)
+    world.bring_up()  # the spare's answer has a lost agent started again
+    assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1"})
+
+
 def test_a_broken_gpu_that_has_caused_a_stall_is_left():
     world = World(2, job=JOB, restarts=5).bring_up()
     world.break_a_gpu(1)
@@ -258,8 +280,10 @@ def test_a_broken_gpu_that_has_caused_a_stall_is_left():
     assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1"})
 
 
-def test_a_gpu_that_is_back_by_the_gate_still_gives_way_to_a_spare():
+@pytest.mark.parametrize("then", ["visit", "kill"])
+def test_a_gpu_that_is_back_by_the_gate_gives_way_to_a_spare_once(then):
     world = fails_of_gpus_on([1], World(3, job=JOB, spares=1, restarts=5).bring_up())
+    play(world, [(then, 1)])
     world.faults.clear()
     assert at_work(world.bring_up()) == ["n0", "n2"]
     world.kill(2)

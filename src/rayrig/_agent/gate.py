@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rayrig._agent import events
 from rayrig._agent.events import Action
 from rayrig._agent.members import Member, Members
-from rayrig._rendezvous.messages import Check, Share
+from rayrig._rendezvous.messages import STILL_HELD, Check, Checked, Share
 
 
 class Gate:
@@ -36,6 +36,14 @@ class Gate:
         self.recalled.discard(member.join.host)
         yield events.Send(member, Check(member.share or Share()))
 
+    def hear(self, member: Member, answer: Checked) -> None:
+        member.damage = member.damage or answer.damage
+        if member.has_failed and not (member.damage or member.faults):  # a new agent has nothing to compare with
+            member.damage = tuple(fault for fault in answer.faults if not fault.startswith(STILL_HELD))
+        member.faults = answer.faults or member.damage  # a GPU that is back may go again
+        member.idle_gpus = answer.gpus
+        self.awaited.discard(member)
+
     @property
     def has_heard_enough(self) -> bool:
         """A node that has just failed may never answer, and is awaited only if no spare can take its place."""
@@ -52,6 +60,9 @@ class Gate:
             key=lambda it: (bool(it.faults), it.has_failed, it.is_spare, bool(it.damage), it.place),
         )
         return [] if head.is_hopeless else [head, *others][: self._members.wanted]
+
+    def has_replaced_the_damaged(self, chosen: list[Member]) -> bool:
+        return not (self._members.damaged and any(it.damage or (it.is_spare and it.faults) for it in chosen))
 
     def remarks(self, chosen: list[Member]) -> Iterator[Action]:
         for member in (it for it in self._answered() if it.faults):

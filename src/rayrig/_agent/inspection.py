@@ -15,11 +15,9 @@ from rayrig._host import limits
 from rayrig._host.network import machine_id
 from rayrig._model.gpu import CUDA, MASK_VARIABLES, ROCR, Gpu, Inventory, Vendor
 from rayrig._model.ticket import Changes, Ticket
-from rayrig._rendezvous.messages import Join, Share
+from rayrig._rendezvous.messages import STILL_HELD, Join, Share
 from rayrig._settings import Settings
 from rayrig._units import count, listed
-
-STILL_HELD = "GPU memory is still held"
 
 
 class Inspection:
@@ -70,6 +68,7 @@ class Inspection:
 
     def faults(self, share: Share) -> tuple[list[str], tuple[Gpu, ...]]:
         """What is wrong with its GPUs now, and those that are there. It may hang on a sick one."""
+        self._errors_at_the_gate = {}  # until the end, so that a hang here is no news later
         root, present = system_root(self._environ), take_inventory(self._settings, self._environ).reachable
         self._vanished = {*share.gpus} - {gpu.key for gpu in present}
         ours = [gpu for gpu in self._inventory.reachable if gpu.key in share.gpus]
@@ -87,7 +86,7 @@ class Inspection:
             faults.append(f"uncorrectable errors: {listed(errors.details)}")
         if occupied := health.occupied_memory(real, root):
             faults.append(f"{STILL_HELD}: {listed(occupied.details)}")
-        self._errors_at_the_gate = counts  # last, so that a hang here is no news later
+        self._errors_at_the_gate = counts
         return faults, gpus
 
     def damage(self) -> Iterator[str]:

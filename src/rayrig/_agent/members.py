@@ -80,6 +80,10 @@ class Members:
         return [member for member in self.seated if member.is_spare]
 
     @property
+    def damaged(self) -> list[Member]:
+        return [member for member in (*self.seated, *self.gone) if member.damage]
+
+    @property
     def is_the_head_alone(self) -> bool:
         """Of the job's own nodes."""
         return not self.deputies
@@ -111,7 +115,8 @@ class Members:
             self.gone.remove(last)
             member.name, member.share = last.name, last.share
             member.is_spare = member.has_failed = not last.is_leaving
-            member.place, member.failed_starts, member.damage = last.place, last.failed_starts, last.damage
+            member.place, member.failed_starts = last.place, last.failed_starts
+            member.faults, member.damage = last.faults, last.damage
             self.present[member.name] = member
             return
         self._names[join.host] += 1
@@ -161,6 +166,7 @@ class Members:
         for member in self.seated:
             member.is_spare = member not in self.starting
             member.has_failed &= member.is_spare
+        for member in self.damaged:
             member.damage = ()
 
     def employ_a_spare(self) -> Member | None:

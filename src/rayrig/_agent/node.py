@@ -15,7 +15,7 @@ from rayrig._adapter.hooks.job import DESK
 from rayrig._adapter.hooks.this_node import MASKS, PROGRAM
 from rayrig._agent import sizing, stacks
 from rayrig._agent.agent import Agent
-from rayrig._agent.inspection import STILL_HELD, Inspection
+from rayrig._agent.inspection import Inspection
 from rayrig._agent.ray_process import RayProcess
 from rayrig._agent.sampler import Sampler, unmeasured
 from rayrig._allocation import slurm
@@ -32,7 +32,7 @@ from rayrig._model.node import NodeSpec, NodeUp
 from rayrig._model.shape import NodeSize, Shape
 from rayrig._model.status import NodeStatus
 from rayrig._model.ticket import Changes
-from rayrig._rendezvous.messages import Checked, Join, RollCall, Share, Stacks, Tenure, Up
+from rayrig._rendezvous.messages import STILL_HELD, Checked, Join, RollCall, Share, Stacks, Tenure, Up
 from rayrig._units import count
 
 _MOST_WORKERS_STARTING = 16
@@ -105,11 +105,11 @@ class Node:
         """A GPU's driver takes a moment to free the memory of a process that was killed."""
         if self._up:
             self._agent.children.kill_strays()
-        if _SILENT_GPUS in (damage := await self._damage()):  # a second look would outlast the head's patience
-            return Checked(damage, damage=damage)
+        damage = await self._damage()
+        patience = 0 if _SILENT_GPUS in damage else _LOOKING_SECONDS  # the head would not wait for two hangs
         deadline = time.monotonic() + (_FREEING_SECONDS if self._up else 0)
         while True:
-            await asyncio.wait([looking := in_thread(self._inspection.faults, share)], timeout=_LOOKING_SECONDS)
+            await asyncio.wait([looking := in_thread(self._inspection.faults, share)], timeout=patience)
             faults, gpus = looking.result() if looking.done() else ([_SILENT_GPUS], ())
             if time.monotonic() > deadline or not any(text.startswith(STILL_HELD) for text in faults):
                 return Checked(tuple(faults), tuple(map(unmeasured, gpus)), damage)

@@ -101,13 +101,13 @@ class Policy:
                 if absent := self.members.give_up_on(hosts):
                     self._blame(absent)
                     yield from self._do_without(failure, now)
-            case events.Answered(member, Checked(faults, gpus, damage)):
-                self._note_damage(member, damage)
-                member.faults, member.idle_gpus = faults or member.damage, gpus  # a GPU that is back may go again
-                self._gate.awaited.discard(member)
+            case events.Answered(member, Checked() as answer):
+                self._gate.hear(member, answer)
+                self._blame_if_damaged(member)
                 yield from self._gate.recall_if_short() if member.faults and self.phase == "check" else ()
             case events.Answered(member, RollCall(damage)):
-                self._note_damage(member, damage)
+                member.damage = member.damage or damage
+                self._blame_if_damaged(member)
                 self._unanswered.discard(member)
             case GcsUp(address) if self.phase in ("start", "reshape"):  # if the head starts again, so do the others
                 self.ray_address = address
@@ -282,8 +282,8 @@ class Policy:
     def _choose(self, now: float) -> Iterator[Action]:
         chosen, last = self._gate.choose(), self._last_ending
         yield from self._gate.remarks(chosen)
-        must_leave_a_broken_gpu = self._has_a_queue and any(member.damage for member in chosen)
-        if len(chosen) < self._fewest or (last and must_leave_a_broken_gpu):
+        must_leave_a_broken_gpu = last and self._has_a_queue and not self._gate.has_replaced_the_damaged(chosen)
+        if len(chosen) < self._fewest or must_leave_a_broken_gpu:
             self._wants_requeue = self.may_run_again and (bool(last) or self.attempt > 1)
             if last:
                 yield last
@@ -373,9 +373,8 @@ class Policy:
         member.failed_starts += self.phase == "start" and member in self.members.starting
         self.at_fault.add(member.join.host)
 
-    def _note_damage(self, member: Member, damage: tuple[str, ...]) -> None:
-        if damage:
-            member.damage += damage
+    def _blame_if_damaged(self, member: Member) -> None:
+        if member.damage:
             self.at_fault.add(member.join.host)
 
     def _blame(self, absent: list[str]) -> None:

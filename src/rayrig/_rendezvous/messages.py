@@ -107,6 +107,9 @@ class Check(Struct, tag=True):
     share: Share
 
 
+STILL_HELD = "GPU memory is still held"  # begins the one fault that is not a GPU's own
+
+
 class Checked(Struct, tag=True):
     faults: tuple[str, ...] = ()
     gpus: tuple[GpuUse, ...] = ()
