@@ -180,6 +180,22 @@ def test_a_job_that_is_ended_before_its_attempt_begins_loses_no_restart():
 
 
 @pytest.mark.lab
+@pytest.mark.parametrize(
+    ("fails_if", "outcome"),
+    [("= 1", (0, [1, 2], 3)), ("!= 0", (7, [1], 3)), ("= 0", (7, [], 1))],
+    ids=["once", "from then on", "at first"],
+)
+def test_a_job_that_has_run_is_launched_again_if_it_fails_before_its_attempt_begins(fails_if, outcome):
+    setup = f"--setup 'echo preparing; if [ ${{SLURM_RESTART_COUNT:-0}} {fails_if} ]; then exit 7; fi'"
+    script = run(f"{SUBMIT} --restarts 1 {setup} -- {UNTIL_THE_SECOND}", "login")
+    until(lambda: "RESULT 1" in script.out or script.poll() is not None, lambda: f"the start of {script}")
+    if script.poll() is None:
+        sh(f"scontrol requeue {chaos.job_id()}")
+    status, attempts = through_the_queue(script).wait(), re.findall(r"RESULT (\d)", script.out)
+    assert (status, [*map(int, attempts)], (script.out + script.err).count("preparing")) == outcome
+
+
+@pytest.mark.lab
 def test_a_limit_that_is_raised_is_followed():
     script = run(f"{SUBMIT} --time 20s -- sh -c 'echo running; sleep 22'", "login").says("submitted")
     until(lambda: sh("squeue -h -t R"), "the job to start")

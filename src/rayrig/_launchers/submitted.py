@@ -188,7 +188,7 @@ class Submitted:
     def _has_requeued(self, seen: Sighting) -> bool:
         """For a head that was killed before it could, or even before it began."""
         record, has_begun = seen.record, seen.record.has_begun
-        is_owed = record.is_owed_a_restart if has_begun else record.reason in CUT_SHORT and self._launches_left > 0
+        is_owed = record.is_owed_a_restart if has_begun else self._is_owed_a_launch(record)
         if self._cancelled_by or not is_owed:
             return False
         if not (seen.job and seen.job.phase == "over"):
@@ -204,6 +204,13 @@ class Submitted:
         self._launches_left -= not has_begun
         self._follower.note_requeue()
         return True
+
+    def _is_owed_a_launch(self, record: ClusterRecord) -> bool:
+        """What has run before is not set up wrongly: a node may have refused it."""
+        has_failed_to_start = record.reason == "not-started" and record.number > 1
+        # Where not even our record is stored, an attempt could have run and left no trace.
+        was_refused = has_failed_to_start and records.load(record.name) == record
+        return self._launches_left > 0 and (record.reason in CUT_SHORT or was_refused)
 
     def _show_output(self, *, is_the_commands: bool) -> None:
         """Output that we cannot write is no reason to cancel the job, which keeps it."""
