@@ -253,7 +253,12 @@ def test_a_broken_gpu_is_left_whenever_another_node_is_lost(then):
 
 @pytest.mark.parametrize(
     ("before", "after", "is_left"),
-    [((), ("errors",), True), (("errors",), ("errors",), False), ((), (f"{STILL_HELD}: 3 GiB",), False)],
+    [
+        ((), ("errors",), True),
+        ((STILL_HELD,), ("errors",), True),
+        (("errors",), ("errors",), False),
+        ((), (STILL_HELD,), False),
+    ],
 )
 def test_an_agent_that_is_started_again_cannot_hide_a_gpu_that_has_broken(before, after, is_left):
     world = World(2, job=JOB, restarts=5)

@@ -38,8 +38,8 @@ class Gate:
 
     def hear(self, member: Member, answer: Checked) -> None:
         member.damage = member.damage or answer.damage
-        if member.has_failed and not (member.damage or member.faults):  # a new agent has nothing to compare with
-            member.damage = tuple(fault for fault in answer.faults if not fault.startswith(STILL_HELD))
+        if member.has_failed and not (member.damage or _lasting(member.faults)):
+            member.damage = _lasting(answer.faults)  # a new agent has nothing to compare with
         member.faults = answer.faults or member.damage  # a GPU that is back may go again
         member.idle_gpus = answer.gpus
         self.awaited.discard(member)
@@ -71,3 +71,7 @@ class Gate:
 
     def _answered(self) -> list[Member]:
         return [member for member in self._members.seated if member not in self.awaited and not member.is_hopeless]
+
+
+def _lasting(faults: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(fault for fault in faults if not fault.startswith(STILL_HELD))

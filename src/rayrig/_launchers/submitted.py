@@ -207,9 +207,10 @@ class Submitted:
 
     def _is_owed_a_launch(self, record: ClusterRecord) -> bool:
         """What has run before is not set up wrongly: a node may have refused it."""
-        has_failed_to_start = record.reason == "not-started" and record.number > 1
-        # Where not even our record is stored, an attempt could have run and left no trace.
-        was_refused = has_failed_to_start and records.load(record.name) == record
+        was_refused = False
+        if record.reason == "not-started" and record.number > 1:
+            with contextlib.suppress(RayrigError):  # unless our record is stored, an attempt could have left no trace
+                was_refused = records.load(record.name) == record
         return self._launches_left > 0 and (record.reason in CUT_SHORT or was_refused)
 
     def _show_output(self, *, is_the_commands: bool) -> None:
