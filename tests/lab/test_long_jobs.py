@@ -69,7 +69,7 @@ def test_a_head_that_has_lost_all_other_nodes_still_hears_of_preemption_at_once(
     script.results()
     chaos.crash("node2")
     script.says("carrying on with 1 node")
-    preempt()
+    sh("as bob sbatch -p high -w node1 --exclusive -D /home/bob --wrap true")  # node2 may be back, and idle
     script.says("the job is preempted, with")
     sh(f"scancel {chaos.job_id()}")
     script.wait()
