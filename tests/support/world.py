@@ -18,6 +18,7 @@ from rayrig._rendezvous.messages import Check, Checked, Join, RollCall, SendLogs
 from rayrig._settings import Settings
 
 TIMEOUT = 100
+JOB = {"job_id": "7", "liaison": ("ask",), "ends_at": 1000.0}
 FAILURE = Failure(phase="run", host="somewhere", cause="gone")
 NEVER = Pending(request="9 GPUs", count=1, reason="the largest node has 8", impossible=True)
 
@@ -187,6 +188,16 @@ class World:
                 step(rank)
             self.pass_time(self.lag)
         return self
+
+
+def at_work(world):
+    return sorted(member.name for member in world.up)
+
+
+def until_it_ends(world, seconds):
+    while not world.ending and world.now < seconds:
+        world.pass_time(1)
+    return world.ending
 
 
 def steps(names):

@@ -1,0 +1,193 @@
+"""The gate and the roll call: what a node finds wrong with its GPUs, and what the policy does about it."""
+
+import pytest
+from support import machines
+from support.world import JOB, World, at_work, play, until_it_ends
+
+from rayrig._adapter import interpreter
+from rayrig._agent import events
+from rayrig._agent.inspection import Inspection
+from rayrig._agent.policy import ANSWER_SECONDS
+from rayrig._gpus.health import named
+from rayrig._model.ending import Ending
+from rayrig._model.launch import Launch
+from rayrig._model.placement import JobNews, Placement
+from rayrig._model.ticket import Ticket
+from rayrig._rendezvous.messages import STILL_HELD, Share
+from rayrig._settings import Settings
+
+
+def test_the_gate_swaps_a_bad_node_for_a_spare_or_names_it():
+    world = World(3, spares=1)
+    world.faults = {0: ("hot",), 1: ("errors",)}
+    assert at_work(world.bring_up()) == ["n0", "n2"]
+    said = ["warning: n0: hot; no spare can take its place", "warning: n1: errors; it is left out"]
+    assert [it.text for it in world.all(events.Say)] == said
+
+
+@pytest.mark.parametrize(("then", "runs_again"), [("answer", False), ("kill", True), ("visit", True)])
+def test_a_failure_is_the_programs_own_only_if_all_nodes_answer(then, runs_again):
+    world = World(2, restarts=1).bring_up()
+    world.end_command(3)
+    world.answer(0)
+    getattr(world, then)(1)
+    ending = until_it_ends(world, ANSWER_SECONDS + 1)
+    assert (ending, bool(world.all(events.StopAttempt))) == (
+        (None, True) if runs_again else ((3, "failed", None), False)
+    )
+
+
+def fails_of_gpus_on(ranks, world):
+    play(world, [*(("break_a_gpu", rank) for rank in ranks), ("end_command", 3)])
+    play(world, [("answer", rank) for rank in reversed(range(4))])
+    world.pass_time(2)
+    return world
+
+
+@pytest.mark.parametrize("job", [JOB, None])
+def test_a_failure_after_a_gpu_has_broken_is_the_nodes_and_a_spare_takes_over(job):
+    world = fails_of_gpus_on([1], World(3, job=job, spares=1, restarts=1).bring_up())
+    assert [it.ending.failure.host for it in world.all(events.StopAttempt)] == ["n1"]
+    assert at_work(world.bring_up()) == ["n0", "n2"]
+
+
+@pytest.mark.parametrize(("ranks", "spares"), [([1], 0), ([0], 1), ([0, 1], 1), ([1, 2], 1)])
+def test_a_batch_job_leaves_broken_gpus_that_spares_cannot_replace(ranks, spares):
+    world = fails_of_gpus_on(ranks, World(4, job=JOB, spares=spares, restarts=1).bring_up()).bring_up()
+    assert (world.ending.reason, world.is_requeued) == ("node-lost", True)
+    assert world.policy.at_fault == {f"n{rank}" for rank in ranks}
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        [("end_command", 3), ("answer", 1), ("lose_ray", 2)],
+        [("end_command", 3), ("lose_ray", 2), ("answer", 1)],
+        [("lose_ray", 2)],
+    ],
+)
+def test_a_broken_gpu_is_left_whenever_another_node_is_lost(then):
+    world = World(3, job=JOB, restarts=5).bring_up()
+    play(world, [("break_a_gpu", 1), *then])
+    assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1", "n2"})
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "is_left"),
+    [
+        ((), ("errors",), True),
+        ((STILL_HELD,), ("errors",), True),
+        (("errors",), ("errors",), False),
+        ((), (STILL_HELD,), False),
+    ],
+)
+def test_an_agent_that_is_started_again_cannot_hide_a_gpu_that_has_broken(before, after, is_left):
+    world = World(2, job=JOB, restarts=5)
+    world.faults[1] = before
+    world.bring_up().kill(1)
+    world.faults[1] = after
+    assert (world.bring_up().is_requeued, world.policy.attempt) == ((True, 1) if is_left else (False, 2))
+
+
+@pytest.mark.parametrize("then", ["visit", "lose_ray", "kill"])
+def test_a_spare_with_faults_is_no_answer_to_a_broken_gpu(then):
+    world = World(3, job=JOB, spares=1, restarts=5)
+    world.faults[2] = ("errors",)
+    play(world.bring_up(), [("break_a_gpu", 1), ("end_command", 3), ("answer", 1), (then, 1), ("answer", 0)])
+    world.pass_time(2)
+    world.bring_up()  # the spare's answer has a lost agent started again
+    assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1"})
+
+
+def test_a_broken_gpu_that_has_caused_a_stall_is_left():
+    world = World(2, job=JOB, restarts=5).bring_up()
+    world.break_a_gpu(1)
+    world.tell(events.StacksShown(Ending(125, "stalled")))
+    assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1"})
+
+
+@pytest.mark.parametrize("then", ["visit", "kill"])
+def test_a_gpu_that_is_back_by_the_gate_gives_way_to_a_spare_once(then):
+    world = fails_of_gpus_on([1], World(3, job=JOB, spares=1, restarts=5).bring_up())
+    play(world, [(then, 1)])
+    world.faults.clear()
+    assert at_work(world.bring_up()) == ["n0", "n2"]
+    world.kill(2)
+    assert at_work(world.bring_up()) == ["n0", "n1"]
+
+
+@pytest.mark.parametrize("mishap", ["kill", "break_a_gpu"])
+def test_a_batch_job_leaves_a_broken_gpu_if_the_spare_fails_too(mishap):
+    world = fails_of_gpus_on([1], World(3, job=JOB, spares=1, restarts=5).bring_up())
+    play(world, [(mishap, 2), ("stop_attempt", 0), *(("answer", rank) for rank in range(3))])
+    until_it_ends(world, world.now + ANSWER_SECONDS + 1)
+    assert (world.is_requeued, world.policy.at_fault) == (True, {"n1", "n2"})
+
+
+def test_without_a_queue_a_broken_gpu_gets_one_more_try():
+    world = World(2, job=JOB, restarts=5).bring_up()
+    world.tell(JobNews(ends_at=1000, is_a_batch_job=False))
+    assert at_work(fails_of_gpus_on([1], world).bring_up()) == ["n0", "n1"]
+    assert (fails_of_gpus_on([], world).ending, world.policy.attempt) == ((3, "failed", None), 2)
+
+
+def test_a_lost_agent_is_started_again_rather_than_use_a_spare_with_faults():
+    world = World(3, spares=1, restarts=1)
+    world.faults = {2: ("errors",)}
+    world.bring_up().kill(1)
+    world.stop_attempt()
+    world.answer(2)
+    assert at_work(world.bring_up()) == ["n0", "n1"]
+
+
+def test_the_gate_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):
+    root = machines.write(tmp_path / "machine", machines.MI210)
+    inspection = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+    share = Share(gpus=inspection.introduce("").gpus)
+    assert inspection.faults(share)[0] == []
+    (machines.device_folder(root, machines.PCI[1]) / "mem_info_vram_used").write_text(str(3 << 30))
+    (root / f"dev/dri/renderD{inspection.gpus_of(share)[-1].render_minor}").unlink()
+    (gone, held), gpus = inspection.faults(share)
+    assert "GPU 7" in gone and "3 GiB on GPU 1" in held
+    assert gpus == inspection.gpus_of(share) and len(gpus) == 7
+    recalled = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+    assert recalled.faults(share)[0][0] == "it has 7 GPUs of 8"
+    assert [gpu.pci for gpu in recalled.gpus_of(share)] == [gpu.pci for gpu in gpus]
+
+
+def test_only_what_has_broken_since_the_gate_is_damage(tmp_path):
+    root = machines.write(tmp_path / "machine", machines.MI210)
+    inspection = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+    gpus = inspection.gpus_of(share := Share(gpus=inspection.introduce("").gpus))
+    for gpu in gpus[:3]:
+        machines.set_uncorrectable_errors(root, gpu.pci, 2)
+    assert [*inspection.damage()] == []  # it has passed no gate
+    inspection.faults(share)
+    inspection.hold(gpus[1:], release_the_rest=True)
+    assert [*inspection.damage()] == []
+    inspection.faults(share)
+    for gpu in gpus[:2]:
+        machines.set_uncorrectable_errors(root, gpu.pci, 5)
+    (root / f"dev/dri/renderD{gpus[-1].render_minor}").unlink()
+    assert [*inspection.damage()] == [f"3 uncorrectable errors on {named(gpus[1])}", f"{named(gpus[-1])} has gone"]
+    assert [*inspection.damage()] == []  # it is told once
+
+
+def test_the_gate_watches_the_gpus_that_ray_is_given(tmp_path):
+    root = machines.write(tmp_path / "machine", machines.MI210)
+    ticket = Ticket.of(Launch.new(Settings(gpus=2)), placement=Placement(provider="slurm"))
+    inspection = Inspection(ticket, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+    share = Share(gpus=inspection.introduce("").gpus[::-1])
+    assert inspection.faults(share)[1] == inspection.gpus_of(share)
+
+
+def test_a_gpu_that_was_gone_when_the_agent_started_stays_out(tmp_path):
+    root = machines.write(tmp_path / "machine", machines.MI210)
+    ticket, environ = Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}
+    first = Inspection(ticket, environ, interpreter.ours())
+    share = Share(gpus=first.introduce("").gpus)
+    device = root / f"dev/dri/renderD{first.gpus_of(share)[-1].render_minor}"
+    away = device.rename(tmp_path / "away")
+    recalled = Inspection(ticket, environ, interpreter.ours())
+    away.rename(device)
+    assert recalled.faults(share)[0] == ["it has 7 GPUs of 8"] and len(recalled.gpus_of(share)) == 7
