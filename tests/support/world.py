@@ -36,7 +36,7 @@ class World:
         self.visitors, self.askers, self.actions = {}, set(), []
         self.gone, self.ending, self.address = set(), None, None
         self.asked, self.recalled, self.faults, self.is_running = {}, set(), {}, False
-        self.damage = {}
+        self.damage, self.held_memory = {}, {}
         self.lag = SIGNAL_LAG if job else 0
         self.join(0)
 
@@ -122,7 +122,8 @@ class World:
     def answer(self, rank):
         if question := self.asked.pop(member := self.members.get(rank), None):
             damage = self.damage.pop(rank, ())
-            answer = Checked(self.faults.get(rank, ()), (), damage) if isinstance(question, Check) else RollCall(damage)
+            checked = Checked(self.faults.get(rank, ()), self.held_memory.get(rank, ()), damage=damage)
+            answer = checked if isinstance(question, Check) else RollCall(damage)
             self.tell(events.Answered(member, answer))
 
     def break_a_gpu(self, rank):

@@ -1,5 +1,8 @@
 """The gate and the roll call: what a node finds wrong with its GPUs, and what the policy does about it."""
 
+import asyncio
+import threading
+
 import pytest
 from support import machines
 from support.world import JOB, World, at_work, play, until_it_ends
@@ -9,19 +12,20 @@ from rayrig._agent import events
 from rayrig._agent.inspection import Inspection
 from rayrig._agent.policy import ANSWER_SECONDS
 from rayrig._gpus.health import named
+from rayrig._host.threads import in_thread_within
 from rayrig._model.ending import Ending
 from rayrig._model.launch import Launch
 from rayrig._model.placement import JobNews, Placement
 from rayrig._model.ticket import Ticket
-from rayrig._rendezvous.messages import STILL_HELD, Share
+from rayrig._rendezvous.messages import Share
 from rayrig._settings import Settings
 
 
 def test_the_gate_swaps_a_bad_node_for_a_spare_or_names_it():
     world = World(3, spares=1)
-    world.faults = {0: ("hot",), 1: ("errors",)}
+    world.faults, world.held_memory = {0: ("errors",)}, {1: ("held",)}
     assert at_work(world.bring_up()) == ["n0", "n2"]
-    said = ["warning: n0: hot; no spare can take its place", "warning: n1: errors; it is left out"]
+    said = ["warning: n0: errors; no spare can take its place", "warning: n1: held; it is left out"]
     assert [it.text for it in world.all(events.Say)] == said
 
 
@@ -76,16 +80,19 @@ def test_a_broken_gpu_is_left_whenever_another_node_is_lost(then):
     ("before", "after", "is_left"),
     [
         ((), ("errors",), True),
-        ((STILL_HELD,), ("errors",), True),
         (("errors",), ("errors",), False),
-        ((), (STILL_HELD,), False),
+        (("errors",), ("more errors",), True),
+        ((), (), False),
     ],
 )
-def test_an_agent_that_is_started_again_cannot_hide_a_gpu_that_has_broken(before, after, is_left):
+@pytest.mark.parametrize(("held_before", "held_after"), [((), ()), (("held",), ()), ((), ("held",))])
+def test_an_agent_that_is_started_again_cannot_hide_a_gpu_that_has_broken(
+    before, after, is_left, held_before, held_after
+):
     world = World(2, job=JOB, restarts=5)
-    world.faults[1] = before
+    world.faults[1], world.held_memory[1] = before, held_before
     world.bring_up().kill(1)
-    world.faults[1] = after
+    world.faults[1], world.held_memory[1] = after, held_after
     assert (world.bring_up().is_requeued, world.policy.attempt) == ((True, 1) if is_left else (False, 2))
 
 
@@ -144,14 +151,14 @@ def test_the_gate_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):
     root = machines.write(tmp_path / "machine", machines.MI210)
     inspection = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
     share = Share(gpus=inspection.introduce("").gpus)
-    assert inspection.faults(share)[0] == []
+    assert inspection.examine(share) == ((), (), inspection.gpus_of(share))
     (machines.device_folder(root, machines.PCI[1]) / "mem_info_vram_used").write_text(str(3 << 30))
     (root / f"dev/dri/renderD{inspection.gpus_of(share)[-1].render_minor}").unlink()
-    (gone, held), gpus = inspection.faults(share)
+    (gone,), (held,), gpus = inspection.examine(share)
     assert "GPU 7" in gone and "3 GiB on GPU 1" in held
     assert gpus == inspection.gpus_of(share) and len(gpus) == 7
     recalled = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
-    assert recalled.faults(share)[0][0] == "it has 7 GPUs of 8"
+    assert recalled.examine(share).defects == ("it has 7 GPUs of 8",)
     assert [gpu.pci for gpu in recalled.gpus_of(share)] == [gpu.pci for gpu in gpus]
 
 
@@ -162,10 +169,10 @@ def test_only_what_has_broken_since_the_gate_is_damage(tmp_path):
     for gpu in gpus[:3]:
         machines.set_uncorrectable_errors(root, gpu.pci, 2)
     assert [*inspection.damage()] == []  # it has passed no gate
-    inspection.faults(share)
+    inspection.examine(share)
     inspection.hold(gpus[1:], release_the_rest=True)
     assert [*inspection.damage()] == []
-    inspection.faults(share)
+    inspection.examine(share)
     for gpu in gpus[:2]:
         machines.set_uncorrectable_errors(root, gpu.pci, 5)
     (root / f"dev/dri/renderD{gpus[-1].render_minor}").unlink()
@@ -178,7 +185,7 @@ def test_the_gate_watches_the_gpus_that_ray_is_given(tmp_path):
     ticket = Ticket.of(Launch.new(Settings(gpus=2)), placement=Placement(provider="slurm"))
     inspection = Inspection(ticket, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
     share = Share(gpus=inspection.introduce("").gpus[::-1])
-    assert inspection.faults(share)[1] == inspection.gpus_of(share)
+    assert inspection.examine(share).gpus == inspection.gpus_of(share)
 
 
 def test_a_gpu_that_was_gone_when_the_agent_started_stays_out(tmp_path):
@@ -190,4 +197,11 @@ def test_a_gpu_that_was_gone_when_the_agent_started_stays_out(tmp_path):
     away = device.rename(tmp_path / "away")
     recalled = Inspection(ticket, environ, interpreter.ours())
     away.rename(device)
-    assert recalled.faults(share)[0] == ["it has 7 GPUs of 8"] and len(recalled.gpus_of(share)) == 7
+    assert recalled.examine(share).defects == ("it has 7 GPUs of 8",) and len(recalled.gpus_of(share)) == 7
+
+
+def test_a_look_at_a_gpu_that_hangs_is_given_up(request):
+    driver = threading.Event()
+    request.addfinalizer(driver.set)
+    assert asyncio.run(in_thread_within(0.01, driver.wait, otherwise="silent")) == "silent"
+    assert asyncio.run(in_thread_within(60, driver.is_set, otherwise="silent")) is False

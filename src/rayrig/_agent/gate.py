@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from rayrig._agent import events
 from rayrig._agent.events import Action
 from rayrig._agent.members import Member, Members
-from rayrig._rendezvous.messages import STILL_HELD, Check, Checked, Share
+from rayrig._rendezvous.messages import Check, Checked, Share
 
 
 class Gate:
@@ -38,9 +38,9 @@ class Gate:
 
     def hear(self, member: Member, answer: Checked) -> None:
         member.damage = member.damage or answer.damage
-        if member.has_failed and not (member.damage or _lasting(member.faults)):
-            member.damage = _lasting(answer.faults)  # a new agent has nothing to compare with
-        member.faults = answer.faults or member.damage  # a GPU that is back may go again
+        if member.has_failed and not member.damage:  # a new agent has nothing to compare with
+            member.damage = tuple(defect for defect in answer.defects if defect not in member.faults)
+        member.faults = (*answer.defects, *answer.held_memory) or member.damage  # a GPU that is back may go again
         member.idle_gpus = answer.gpus
         self.awaited.discard(member)
 
@@ -71,7 +71,3 @@ class Gate:
 
     def _answered(self) -> list[Member]:
         return [member for member in self._members.seated if member not in self.awaited and not member.is_hopeless]
-
-
-def _lasting(faults: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(fault for fault in faults if not fault.startswith(STILL_HELD))

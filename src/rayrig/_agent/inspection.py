@@ -1,6 +1,7 @@
 """What an agent learns about its host before it meets the others."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -15,9 +16,15 @@ from rayrig._host import limits
 from rayrig._host.network import machine_id
 from rayrig._model.gpu import CUDA, MASK_VARIABLES, ROCR, Gpu, Inventory, Vendor
 from rayrig._model.ticket import Changes, Ticket
-from rayrig._rendezvous.messages import STILL_HELD, Join, Share
+from rayrig._rendezvous.messages import Join, Share
 from rayrig._settings import Settings
 from rayrig._units import count, listed
+
+
+class Findings(NamedTuple):
+    defects: tuple[str, ...]  # of the GPUs themselves
+    held_memory: tuple[str, ...] = ()
+    gpus: tuple[Gpu, ...] = ()  # those that are there
 
 
 class Inspection:
@@ -66,31 +73,31 @@ class Inspection:
             )
         return gpus[:wanted]
 
-    def faults(self, share: Share) -> tuple[list[str], tuple[Gpu, ...]]:
-        """What is wrong with its GPUs now, and those that are there. It may hang on a sick one."""
+    def examine(self, share: Share) -> Findings:
+        """What is wrong with its GPUs now. It may hang on a sick one."""
         self._errors_at_the_gate = {}  # until the end, so that a hang here is no news later
         root, present = system_root(self._environ), take_inventory(self._settings, self._environ).reachable
         self._vanished = {*share.gpus} - {gpu.key for gpu in present}
         ours = [gpu for gpu in self._inventory.reachable if gpu.key in share.gpus]
         gpus = self._still_there(share.gpus)
         granted = self._ticket.placement.grant.gpus if self._ticket.placement.rank is None else 0
-        expected, faults = max(self._settings.gpus or 0, len(share.gpus)), []
+        expected, defects = max(self._settings.gpus or 0, len(share.gpus)), []
         if missing := [health.named(gpu) for gpu in ours if gpu not in gpus]:
-            faults.append(f"{listed(missing)} has gone")
+            defects.append(f"{listed(missing)} has gone")
         elif len(gpus) < expected or (len(present) < granted and not self._settings.rehearse):
-            faults.append(f"it has {count(len(gpus), 'GPU')} of {max(expected, granted)}")
+            defects.append(f"it has {count(len(gpus), 'GPU')} of {max(expected, granted)}")
         gpus = gpus[: self._settings.gpus]
         counts = {gpu: meters.uncorrectable_errors(gpu, root) for gpu in gpus if not gpu.pretend}
         real = [gpu for gpu in counts if self.holds(gpu)]
         if errors := health.uncorrectable_errors(real, root):
-            faults.append(f"uncorrectable errors: {listed(errors.details)}")
-        if occupied := health.occupied_memory(real, root):
-            faults.append(f"{STILL_HELD}: {listed(occupied.details)}")
+            defects.append(f"uncorrectable errors: {listed(errors.details)}")
+        occupied = health.occupied_memory(real, root)
+        held_memory = (f"GPU memory is still held: {listed(occupied.details)}",) if occupied else ()
         self._errors_at_the_gate = counts
-        return faults, gpus
+        return Findings(tuple(defects), held_memory, gpus)
 
     def damage(self) -> Iterator[str]:
-        """To its GPUs, since `faults` last looked. It is told once. It may hang on a sick one."""
+        """To its GPUs, since `examine` last looked. It is told once. It may hang on a sick one."""
         counts, self._errors_at_the_gate = self._errors_at_the_gate, {}
         if not (before := {gpu: errors for gpu, errors in counts.items() if self.holds(gpu)}):
             return

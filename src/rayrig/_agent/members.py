@@ -31,7 +31,7 @@ class Member:
     is_leaving: bool = False  # it is being drained
     has_failed: bool = False  # since it was last chosen
     failed_starts: int = 0  # in a row
-    faults: tuple[str, ...] = ()  # found at the gate
+    faults: tuple[str, ...] = ()  # found at the gate: its GPUs' defects, and memory that is still held
     damage: tuple[str, ...] = ()  # to its GPUs, since the last attempt's nodes were chosen
     idle_gpus: tuple[GpuUse, ...] = ()  # what it holds while it runs no Ray
 

@@ -15,7 +15,7 @@ from rayrig._adapter.hooks.job import DESK
 from rayrig._adapter.hooks.this_node import MASKS, PROGRAM
 from rayrig._agent import sizing, stacks
 from rayrig._agent.agent import Agent
-from rayrig._agent.inspection import Inspection
+from rayrig._agent.inspection import Findings, Inspection
 from rayrig._agent.ray_process import RayProcess
 from rayrig._agent.sampler import Sampler, unmeasured
 from rayrig._allocation import slurm
@@ -25,20 +25,20 @@ from rayrig._gpus.products import type_names
 from rayrig._host import files, limits
 from rayrig._host.environ import changed
 from rayrig._host.network import host_of
-from rayrig._host.threads import in_thread
+from rayrig._host.threads import in_thread, in_thread_within
 from rayrig._model.failure import Failure
 from rayrig._model.gpu import Gpu
 from rayrig._model.node import NodeSpec, NodeUp
 from rayrig._model.shape import NodeSize, Shape
 from rayrig._model.status import NodeStatus
 from rayrig._model.ticket import Changes
-from rayrig._rendezvous.messages import STILL_HELD, Checked, Join, RollCall, Share, Stacks, Tenure, Up
+from rayrig._rendezvous.messages import Checked, Join, RollCall, Share, Stacks, Tenure, Up
 from rayrig._units import count
 
 _MOST_WORKERS_STARTING = 16
 _REGAIN_SECONDS = 15
 _FREEING_SECONDS, _LOOKING_SECONDS = 5, 20
-_SILENT_GPUS = "its GPUs do not answer"
+_SILENT_GPUS = Findings(("its GPUs do not answer",))
 ATTEMPT, RUN = "RAYRIG_ATTEMPT", "RAYRIG_RUN"
 
 
@@ -106,21 +106,20 @@ class Node:
         if self._up:
             self._agent.children.kill_strays()
         damage = await self._damage()
-        patience = 0 if _SILENT_GPUS in damage else _LOOKING_SECONDS  # the head would not wait for two hangs
+        patience = 0 if damage == _SILENT_GPUS.defects else _LOOKING_SECONDS  # the head would not wait for two hangs
         deadline = time.monotonic() + (_FREEING_SECONDS if self._up else 0)
         while True:
-            await asyncio.wait([looking := in_thread(self._inspection.faults, share)], timeout=patience)
-            faults, gpus = looking.result() if looking.done() else ([_SILENT_GPUS], ())
-            if time.monotonic() > deadline or not any(text.startswith(STILL_HELD) for text in faults):
-                return Checked(tuple(faults), tuple(map(unmeasured, gpus)), damage)
+            found = await in_thread_within(patience, lambda: self._inspection.examine(share), otherwise=_SILENT_GPUS)
+            if time.monotonic() > deadline or not found.held_memory:
+                return Checked(found.defects, found.held_memory, tuple(map(unmeasured, found.gpus)), damage)
             await asyncio.sleep(0.25)
 
     async def answer_roll_call(self) -> RollCall:
         return RollCall(await self._damage())
 
     async def _damage(self) -> tuple[str, ...]:
-        await asyncio.wait([looking := in_thread(tuple, self._inspection.damage())], timeout=_LOOKING_SECONDS)
-        return looking.result() if looking.done() else (_SILENT_GPUS,)
+        news = self._inspection.damage()
+        return await in_thread_within(_LOOKING_SECONDS, lambda: tuple(news), otherwise=_SILENT_GPUS.defects)
 
     async def stacks(self) -> Stacks:
         return Stacks(await stacks.take(self._agent, self.python.path))

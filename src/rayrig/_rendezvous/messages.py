@@ -107,11 +107,9 @@ class Check(Struct, tag=True):
     share: Share
 
 
-STILL_HELD = "GPU memory is still held"  # begins the one fault that is not a GPU's own
-
-
 class Checked(Struct, tag=True):
-    faults: tuple[str, ...] = ()
+    defects: tuple[str, ...] = ()  # of the GPUs themselves
+    held_memory: tuple[str, ...] = ()
     gpus: tuple[GpuUse, ...] = ()
     damage: tuple[str, ...] = ()  # that no roll call has heard of
 
