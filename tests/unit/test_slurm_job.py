@@ -1,0 +1,80 @@
+"""What is read from Slurm about a job, and which hosts it is told to avoid."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rayrig._allocation import slurm_job
+from rayrig._allocation.slurm_exclusions import changes_to_avoid
+from rayrig._model.placement import JobNews
+
+SHOWN = """JobId=7 JobName=JobState=CANCELLED
+   JobState=RUNNING Reason=None Dependency=(null)
+   StartTime=100 EndTime=230 Deadline=N/A
+   PreemptEligibleTime=100 PreemptTime=200
+   ReqNodeList=(null) ExcNodeList=n9
+   NumNodes=2-2 NumCPUs=4
+   Comment=EndTime=1
+"""
+
+
+def test_what_slurm_says_of_the_job():
+    assert slurm_job.news_of(slurm_job.parse_job(SHOWN)) == JobNews(ends_at=230, is_preempted=True)
+    unlimited = SHOWN.replace("EndTime=230", "EndTime=Unknown").replace("PreemptTime=200", "PreemptTime=50")
+    assert slurm_job.news_of(slurm_job.parse_job(unlimited)) == JobNews()
+    assert not slurm_job.news_of(slurm_job.parse_job(f"BatchFlag=0 {SHOWN}")).is_a_batch_job
+
+
+@pytest.mark.parametrize(("of_the_partition", "ends_at"), [(30, 230), (0, 320)])
+def test_a_job_without_a_limit_has_the_grace_time_of_its_partition_or_qos(monkeypatch, of_the_partition, ends_at):
+    answers = {
+        "job": SHOWN.replace("EndTime=230", "EndTime=Unknown Partition=low QOS=scavenge"),
+        "low": f"PartitionName=low\n   DefaultTime=NONE GraceTime={of_the_partition} Hidden=NO",
+        "scavenge": "00:02:00\n",
+    }
+    monkeypatch.setattr(slurm_job, "_ask", lambda *argv: next(answers[it] for it in argv if it in answers))
+    assert slurm_job._news() == JobNews(ends_at=ends_at, is_preempted=True)
+
+
+def changes_after(at_fault, needed=2, nodes=(), started_with=0, **fields):
+    """Before this, n8 has failed, and the user has excluded n9."""
+    rows = dict.fromkeys(["n1", "n2", "n3", "n8", "n9"], "gpu|idle|64,512000,gpu:mi250:8(S:0)|fast,rack1") | dict(nodes)
+    answers = {"sinfo": "\n".join(map("|".join, rows.items())), "scontrol": "ReservationName=ours Nodes=n[1-2,8]"}
+    job = {"ExcNodeList": "n[8-9]", "Comment": "rayrig-avoids:n8", "NumNodes": f"{needed}-{needed}"} | fields
+    return changes_to_avoid(at_fault, job, started_with, lambda command, *_: answers[command])
+
+
+@pytest.mark.parametrize(
+    ("facts", "avoided"),
+    [
+        ({}, "n1,n8"),
+        ({"needed": 3}, "n1"),
+        ({"needed": 4}, ""),
+        ({"needed": 2, "started_with": 3}, "n1"),  # it has shrunk, and will be queued in its first size
+        ({"nodes": {"n3": "gpu|down*|64,512000,gpu:mi250:8(S:0)|fast"}}, "n1"),
+        ({"nodes": {"n3": "other|idle|64,512000,gpu:mi250:8(S:0)|fast"}}, "n1"),
+        ({"nodes": {"n3": "gpu|idle|64,512000,(null)|fast"}}, "n1"),
+        ({"nodes": {"n3": "gpu|idle|64,128000,gpu:mi250:8(S:0)|fast"}}, "n1"),
+        ({"nodes": {"n3": "gpu|idle|64,512000,gpu:mi250:8(S:1)|slow,rack2"}}, "n1,n8"),
+        ({"nodes": {"n3": "gpu|idle|64,512000,gpu:mi250:8(S:1)|slow,rack2"}, "Features": "fast"}, "n1"),
+        ({"Reservation": "ours"}, "n1"),
+        ({"needed": 4, "ReqNodeList": "n[1-2]"}, ""),
+    ],
+)
+def test_hosts_at_fault_are_avoided_as_far_as_the_job_can_start_without_them(facts, avoided):
+    excluded = f"{avoided},n9".lstrip(",")
+    assert changes_after({"n1"}, **facts) == [f"ExcNodeList={excluded}", f"Comment=rayrig-avoids:{avoided}"]
+
+
+def test_an_earlier_exclusion_is_dropped_only_when_nodes_have_become_scarce():
+    assert changes_after(set()) == changes_after({"n1"}, ReqNodeList="n1") == []
+    assert changes_after(set(), needed=4) == ["ExcNodeList=n9", "Comment=rayrig-avoids:"]
+
+
+def test_the_users_own_comment_stays():
+    assert changes_after({"n1"}, Comment="mine") == ["ExcNodeList=n1,n8,n9"]
+
+
+@given(st.text() | st.lists(st.sampled_from([*SHOWN.split(), "\n"])).map(" ".join))
+def test_no_text_breaks_the_parser(text):
+    assert isinstance(slurm_job.news_of(slurm_job.parse_job(text)), JobNews)
