@@ -316,8 +316,8 @@ def test_the_programs_own_failure_is_final_and_leaves_slurm_no_step_to_kill():
     assert "StepId=1.0" in log and "[1.0] error" not in log
 
 
-def break_a_gpu(host):
-    machines.set_uncorrectable_errors(machine(host), machines.PCI[0], 2)
+def break_a_gpu(host, errors=2):
+    machines.set_uncorrectable_errors(machine(host), machines.PCI[0], errors)
 
 
 @pytest.mark.lab(3)
@@ -332,11 +332,13 @@ def test_a_command_that_fails_of_a_gpu_runs_again_on_a_spare_also_under_wrap():
 
 
 @pytest.mark.lab(3)
-def test_a_gpu_that_has_broken_before_a_raylet_dies_sends_the_job_through_the_queue():
+@pytest.mark.parametrize(("victim", "old_errors"), [("/raylet ", 0), ("-m rayrig._agent", 1)])
+def test_a_gpu_that_has_broken_before_a_node_is_lost_sends_the_job_through_the_queue(victim, old_errors):
+    break_a_gpu("node2", old_errors)
     script = run(f"{SUBMIT} --nodes 2 --gpus 8 --restarts 1 -- {UNTIL_THE_SECOND}", "login")
     script.results()
     break_a_gpu("node2")
-    process("/raylet ", "node2").kill()
+    process(victim, "node2").kill()
     assert through_the_queue(script).succeeds().results() == [1, 2]
     assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node1", "node3")]
 

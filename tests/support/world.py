@@ -1,5 +1,7 @@
 """A head's policy, and a simulation of all around it."""
 
+from collections import Counter
+
 from hypothesis import strategies as st
 
 from rayrig._agent import events
@@ -36,7 +38,7 @@ class World:
         self.visitors, self.askers, self.actions = {}, set(), []
         self.gone, self.ending, self.address = set(), None, None
         self.asked, self.recalled, self.faults, self.is_running = {}, set(), {}, False
-        self.damage, self.held_memory = {}, {}
+        self.errors = Counter()  # on each node's one GPU
         self.lag = SIGNAL_LAG if job else 0
         self.join(0)
 
@@ -121,13 +123,14 @@ class World:
 
     def answer(self, rank):
         if question := self.asked.pop(member := self.members.get(rank), None):
-            damage = self.damage.pop(rank, ())
-            checked = Checked(self.faults.get(rank, ()), self.held_memory.get(rank, ()), damage=damage)
+            damage = tuple("errors" for _, before in question.since if self.errors[rank] > before)
+            checked = Checked(self.faults.get(rank, ()), (), damage, baseline=(("GPU", self.errors[rank]),))
             answer = checked if isinstance(question, Check) else RollCall(damage)
             self.tell(events.Answered(member, answer))
 
     def break_a_gpu(self, rank):
-        self.faults[rank] = self.damage[rank] = ("errors",)
+        self.faults[rank] = ("errors",)
+        self.errors[rank] += 1
 
     def end_command(self, status):
         if self.is_running:

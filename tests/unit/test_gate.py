@@ -23,7 +23,7 @@ from rayrig._settings import Settings
 
 def test_the_gate_swaps_a_bad_node_for_a_spare_or_names_it():
     world = World(3, spares=1)
-    world.faults, world.held_memory = {0: ("errors",)}, {1: ("held",)}
+    world.faults = {0: ("errors",), 1: ("held",)}
     assert at_work(world.bring_up()) == ["n0", "n2"]
     said = ["warning: n0: errors; no spare can take its place", "warning: n1: held; it is left out"]
     assert [it.text for it in world.all(events.Say)] == said
@@ -76,24 +76,13 @@ def test_a_broken_gpu_is_left_whenever_another_node_is_lost(then):
     assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1", "n2"})
 
 
-@pytest.mark.parametrize(
-    ("before", "after", "is_left"),
-    [
-        ((), ("errors",), True),
-        (("errors",), ("errors",), False),
-        (("errors",), ("more errors",), True),
-        ((), (), False),
-    ],
-)
-@pytest.mark.parametrize(("held_before", "held_after"), [((), ()), (("held",), ()), ((), ("held",))])
-def test_an_agent_that_is_started_again_cannot_hide_a_gpu_that_has_broken(
-    before, after, is_left, held_before, held_after
-):
+@pytest.mark.parametrize("has_old_errors", [False, True])
+@pytest.mark.parametrize("has_new_errors", [False, True])
+def test_an_agent_that_is_started_again_cannot_hide_a_gpu_that_has_broken(has_old_errors, has_new_errors):
     world = World(2, job=JOB, restarts=5)
-    world.faults[1], world.held_memory[1] = before, held_before
-    world.bring_up().kill(1)
-    world.faults[1], world.held_memory[1] = after, held_after
-    assert (world.bring_up().is_requeued, world.policy.attempt) == ((True, 1) if is_left else (False, 2))
+    play(world, [("break_a_gpu", 1)] * has_old_errors)
+    play(world.bring_up(), [*[("break_a_gpu", 1)] * has_new_errors, ("kill", 1)])
+    assert (world.bring_up().is_requeued, world.policy.attempt) == ((True, 1) if has_new_errors else (False, 2))
 
 
 @pytest.mark.parametrize("then", ["visit", "lose_ray", "kill"])
@@ -147,57 +136,72 @@ def test_a_lost_agent_is_started_again_rather_than_use_a_spare_with_faults():
     assert at_work(world.bring_up()) == ["n0", "n1"]
 
 
+def inspection_of(root, provider="local", **options):
+    ticket = Ticket.of(Launch.new(Settings(**options)), placement=Placement(provider=provider))
+    return Inspection(ticket, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+
+
+def unplug(root, gpu):
+    (root / f"dev/dri/renderD{gpu.render_minor}").unlink()
+
+
 def test_the_gate_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):
     root = machines.write(tmp_path / "machine", machines.MI210)
-    inspection = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+    inspection = inspection_of(root)
     share = Share(gpus=inspection.introduce("").gpus)
-    assert inspection.examine(share) == ((), (), inspection.gpus_of(share))
+    assert inspection.examine(share)[:2] == ((), False)
     (machines.device_folder(root, machines.PCI[1]) / "mem_info_vram_used").write_text(str(3 << 30))
-    (root / f"dev/dri/renderD{inspection.gpus_of(share)[-1].render_minor}").unlink()
-    (gone,), (held,), gpus = inspection.examine(share)
-    assert "GPU 7" in gone and "3 GiB on GPU 1" in held
+    unplug(root, inspection.gpus_of(share)[-1])
+    (gone, held), is_memory_held, gpus, _ = inspection.examine(share)
+    assert "GPU 7" in gone and "3 GiB on GPU 1" in held and is_memory_held
     assert gpus == inspection.gpus_of(share) and len(gpus) == 7
-    recalled = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
-    assert recalled.examine(share).defects == ("it has 7 GPUs of 8",)
+    recalled = inspection_of(root)
+    assert recalled.examine(share).faults == ("it has 7 GPUs of 8",)
     assert [gpu.pci for gpu in recalled.gpus_of(share)] == [gpu.pci for gpu in gpus]
 
 
-def test_only_what_has_broken_since_the_gate_is_damage(tmp_path):
-    root = machines.write(tmp_path / "machine", machines.MI210)
-    inspection = Inspection(Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
-    gpus = inspection.gpus_of(share := Share(gpus=inspection.introduce("").gpus))
-    for gpu in gpus[:3]:
-        machines.set_uncorrectable_errors(root, gpu.pci, 2)
-    assert [*inspection.damage()] == []  # it has passed no gate
-    inspection.examine(share)
-    inspection.hold(gpus[1:], release_the_rest=True)
-    assert [*inspection.damage()] == []
-    inspection.examine(share)
+@pytest.mark.parametrize("is_started_again", [False, True])
+def test_only_what_has_broken_since_the_gate_is_damage(tmp_path, is_started_again):
+    def damage():
+        return [*(inspection_of(root, provider="slurm") if is_started_again else first).damage(baseline)]
+
+    first = inspection_of(root := machines.write(tmp_path / "machine", machines.MI210), provider="slurm")
+    gone, *gpus = first.gpus_of(share := Share(gpus=first.introduce("").gpus))
+    unplug(root, gone)  # so a new agent numbers the others anew
     for gpu in gpus[:2]:
-        machines.set_uncorrectable_errors(root, gpu.pci, 5)
-    (root / f"dev/dri/renderD{gpus[-1].render_minor}").unlink()
-    assert [*inspection.damage()] == [f"3 uncorrectable errors on {named(gpus[1])}", f"{named(gpus[-1])} has gone"]
-    assert [*inspection.damage()] == []  # it is told once
+        machines.set_uncorrectable_errors(root, gpu.pci, 2)
+    baseline = first.examine(share).baseline
+    assert damage() == []
+    machines.set_uncorrectable_errors(root, gpus[1].pci, 5)
+    unplug(root, gpus[-1])
+    assert sorted(damage()) == [f"3 uncorrectable errors on {named(gpus[1])}", f"{named(gpus[-1])} has gone"]
+
+
+def test_a_gpu_that_the_run_has_let_go_cannot_be_damaged(tmp_path):
+    inspection = inspection_of(root := machines.write(tmp_path / "machine", machines.MI210))
+    _, _, gpus, baseline = inspection.examine(Share(gpus=inspection.introduce("").gpus))
+    inspection.hold(gpus[1:], release_the_rest=True)
+    for gpu in gpus[:2]:
+        machines.set_uncorrectable_errors(root, gpu.pci, 2)
+    assert [*inspection.damage(baseline)] == [f"2 uncorrectable errors on {named(gpus[1])}"]
 
 
 def test_the_gate_watches_the_gpus_that_ray_is_given(tmp_path):
     root = machines.write(tmp_path / "machine", machines.MI210)
-    ticket = Ticket.of(Launch.new(Settings(gpus=2)), placement=Placement(provider="slurm"))
-    inspection = Inspection(ticket, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+    inspection = inspection_of(root, provider="slurm", gpus=2)
     share = Share(gpus=inspection.introduce("").gpus[::-1])
     assert inspection.examine(share).gpus == inspection.gpus_of(share)
 
 
 def test_a_gpu_that_was_gone_when_the_agent_started_stays_out(tmp_path):
     root = machines.write(tmp_path / "machine", machines.MI210)
-    ticket, environ = Ticket.of(Launch.new(Settings())), {"RAYRIG_SYSROOT": str(root)}
-    first = Inspection(ticket, environ, interpreter.ours())
+    first = inspection_of(root)
     share = Share(gpus=first.introduce("").gpus)
     device = root / f"dev/dri/renderD{first.gpus_of(share)[-1].render_minor}"
     away = device.rename(tmp_path / "away")
-    recalled = Inspection(ticket, environ, interpreter.ours())
+    recalled = inspection_of(root)
     away.rename(device)
-    assert recalled.examine(share).defects == ("it has 7 GPUs of 8",) and len(recalled.gpus_of(share)) == 7
+    assert recalled.examine(share).faults == ("it has 7 GPUs of 8",) and len(recalled.gpus_of(share)) == 7
 
 
 def test_a_look_at_a_gpu_that_hangs_is_given_up(request):

@@ -34,14 +34,12 @@ class Gate:
     def ask(self, member: Member) -> Iterator[Action]:
         self.awaited.add(member)
         self.recalled.discard(member.join.host)
-        yield events.Send(member, Check(member.share or Share()))
+        yield events.Send(member, Check(member.share or Share(), since=member.baseline))
 
     def hear(self, member: Member, answer: Checked) -> None:
-        member.damage = member.damage or answer.damage
-        if member.has_failed and not member.damage:  # a new agent has nothing to compare with
-            member.damage = tuple(defect for defect in answer.defects if defect not in member.faults)
-        member.faults = (*answer.defects, *answer.held_memory) or member.damage  # a GPU that is back may go again
-        member.idle_gpus = answer.gpus
+        member.note_damage(answer.damage)
+        member.faults = answer.faults or member.damage  # a GPU that is back may go again
+        member.idle_gpus, member.baseline = answer.gpus, answer.baseline
         self.awaited.discard(member)
 
     @property

@@ -16,15 +16,16 @@ from rayrig._host import limits
 from rayrig._host.network import machine_id
 from rayrig._model.gpu import CUDA, MASK_VARIABLES, ROCR, Gpu, Inventory, Vendor
 from rayrig._model.ticket import Changes, Ticket
-from rayrig._rendezvous.messages import Join, Share
+from rayrig._rendezvous.messages import Baseline, Join, Share
 from rayrig._settings import Settings
 from rayrig._units import count, listed
 
 
 class Findings(NamedTuple):
-    defects: tuple[str, ...]  # of the GPUs themselves
-    held_memory: tuple[str, ...] = ()
+    faults: tuple[str, ...]
+    is_memory_held: bool = False  # the one fault that may pass in a moment
     gpus: tuple[Gpu, ...] = ()  # those that are there
+    baseline: Baseline = ()
 
 
 class Inspection:
@@ -35,7 +36,6 @@ class Inspection:
         self._inventory = self._granted(take_inventory(self._settings, environ))
         self._unclaimed, self._regained = self._inventory.gpus, list[Gpu]()
         self._vanished = set[str]()
-        self._errors_at_the_gate: dict[Gpu, int] = {}  # of each GPU that was there
         is_unscheduled = ticket.placement.provider in ("local", "ssh") and not self._settings.rehearse
         claims_for_the_host = ticket.role == "head" or (ticket.role == "worker" and not ticket.placement.divided)
         if is_unscheduled and claims_for_the_host and self._inventory.gpus:
@@ -75,31 +75,28 @@ class Inspection:
 
     def examine(self, share: Share) -> Findings:
         """What is wrong with its GPUs now. It may hang on a sick one."""
-        self._errors_at_the_gate = {}  # until the end, so that a hang here is no news later
         root, present = system_root(self._environ), take_inventory(self._settings, self._environ).reachable
         self._vanished = {*share.gpus} - {gpu.key for gpu in present}
         ours = [gpu for gpu in self._inventory.reachable if gpu.key in share.gpus]
         gpus = self._still_there(share.gpus)
         granted = self._ticket.placement.grant.gpus if self._ticket.placement.rank is None else 0
-        expected, defects = max(self._settings.gpus or 0, len(share.gpus)), []
+        expected, faults = max(self._settings.gpus or 0, len(share.gpus)), []
         if missing := [health.named(gpu) for gpu in ours if gpu not in gpus]:
-            defects.append(f"{listed(missing)} has gone")
+            faults.append(f"{listed(missing)} has gone")
         elif len(gpus) < expected or (len(present) < granted and not self._settings.rehearse):
-            defects.append(f"it has {count(len(gpus), 'GPU')} of {max(expected, granted)}")
+            faults.append(f"it has {count(len(gpus), 'GPU')} of {max(expected, granted)}")
         gpus = gpus[: self._settings.gpus]
-        counts = {gpu: meters.uncorrectable_errors(gpu, root) for gpu in gpus if not gpu.pretend}
-        real = [gpu for gpu in counts if self.holds(gpu)]
+        baseline = tuple((gpu, meters.uncorrectable_errors(gpu, root)) for gpu in gpus if not gpu.pretend)
+        real = [gpu for gpu, _ in baseline if self.holds(gpu)]
         if errors := health.uncorrectable_errors(real, root):
-            defects.append(f"uncorrectable errors: {listed(errors.details)}")
-        occupied = health.occupied_memory(real, root)
-        held_memory = (f"GPU memory is still held: {listed(occupied.details)}",) if occupied else ()
-        self._errors_at_the_gate = counts
-        return Findings(tuple(defects), held_memory, gpus)
+            faults.append(f"uncorrectable errors: {listed(errors.details)}")
+        if occupied := health.occupied_memory(real, root):
+            faults.append(f"GPU memory is still held: {listed(occupied.details)}")
+        return Findings(tuple(faults), bool(occupied), gpus, baseline)
 
-    def damage(self) -> Iterator[str]:
-        """To its GPUs, since `examine` last looked. It is told once. It may hang on a sick one."""
-        counts, self._errors_at_the_gate = self._errors_at_the_gate, {}
-        if not (before := {gpu: errors for gpu, errors in counts.items() if self.holds(gpu)}):
+    def damage(self, since: Baseline) -> Iterator[str]:
+        """To its GPUs. It may hang on a sick one."""
+        if not (before := {gpu: errors for gpu, errors in since if self.holds(gpu)}):
             return
         present = {gpu.key for gpu in take_inventory(self._settings, self._environ).reachable}
         for gpu in before:

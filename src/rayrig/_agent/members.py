@@ -12,7 +12,7 @@ from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host.network import same_host
 from rayrig._model.placement import Placement
 from rayrig._model.status import GpuUse, NodeStatus
-from rayrig._rendezvous.messages import Join, Share, Up
+from rayrig._rendezvous.messages import Baseline, Join, Share, Up
 
 _DEPUTIES = 2
 _TRIES_TO_START = 2
@@ -31,13 +31,18 @@ class Member:
     is_leaving: bool = False  # it is being drained
     has_failed: bool = False  # since it was last chosen
     failed_starts: int = 0  # in a row
-    faults: tuple[str, ...] = ()  # found at the gate: its GPUs' defects, and memory that is still held
+    faults: tuple[str, ...] = ()  # found at the gate
+    baseline: Baseline = ()
     damage: tuple[str, ...] = ()  # to its GPUs, since the last attempt's nodes were chosen
     idle_gpus: tuple[GpuUse, ...] = ()  # what it holds while it runs no Ray
 
     @property
     def is_hopeless(self) -> bool:
         return self.failed_starts >= _TRIES_TO_START
+
+    def note_damage(self, damage: tuple[str, ...]) -> None:
+        if damage:
+            self.damage, self.baseline = self.damage or damage, ()  # or the same would be news again
 
     def report(self, status: NodeStatus) -> None:
         self.status = replace(status, host=self.name, job=self.join.tenure.job if self.join.tenure else None)
@@ -116,7 +121,7 @@ class Members:
             member.name, member.share = last.name, last.share
             member.is_spare = member.has_failed = not last.is_leaving
             member.place, member.failed_starts = last.place, last.failed_starts
-            member.faults, member.damage = last.faults, last.damage
+            member.faults, member.baseline, member.damage = last.faults, last.baseline, last.damage
             self.present[member.name] = member
             return
         self._names[join.host] += 1

@@ -32,7 +32,7 @@ from rayrig._model.node import NodeSpec, NodeUp
 from rayrig._model.shape import NodeSize, Shape
 from rayrig._model.status import NodeStatus
 from rayrig._model.ticket import Changes
-from rayrig._rendezvous.messages import Checked, Join, RollCall, Share, Stacks, Tenure, Up
+from rayrig._rendezvous.messages import Baseline, Checked, Join, RollCall, Share, Stacks, Tenure, Up
 from rayrig._units import count
 
 _MOST_WORKERS_STARTING = 16
@@ -101,25 +101,25 @@ class Node:
         self.shape = replace(shape, sizes={}, resources={}, masks={}) if self._ticket.joins else shape
         self.ray.relaunch(python.path, environ)
 
-    async def check(self, share: Share) -> Checked:
+    async def check(self, share: Share, since: Baseline) -> Checked:
         """A GPU's driver takes a moment to free the memory of a process that was killed."""
         if self._up:
             self._agent.children.kill_strays()
-        damage = await self._damage()
-        patience = 0 if damage == _SILENT_GPUS.defects else _LOOKING_SECONDS  # the head would not wait for two hangs
+        damage = await self._damage(since)
+        patience = 0 if damage == _SILENT_GPUS.faults else _LOOKING_SECONDS  # the head would not wait for two hangs
         deadline = time.monotonic() + (_FREEING_SECONDS if self._up else 0)
         while True:
             found = await in_thread_within(patience, lambda: self._inspection.examine(share), otherwise=_SILENT_GPUS)
-            if time.monotonic() > deadline or not found.held_memory:
-                return Checked(found.defects, found.held_memory, tuple(map(unmeasured, found.gpus)), damage)
+            if time.monotonic() > deadline or not found.is_memory_held:
+                return Checked(found.faults, tuple(map(unmeasured, found.gpus)), damage, found.baseline)
             await asyncio.sleep(0.25)
 
-    async def answer_roll_call(self) -> RollCall:
-        return RollCall(await self._damage())
+    async def answer_roll_call(self, since: Baseline) -> RollCall:
+        return RollCall(await self._damage(since))
 
-    async def _damage(self) -> tuple[str, ...]:
-        news = self._inspection.damage()
-        return await in_thread_within(_LOOKING_SECONDS, lambda: tuple(news), otherwise=_SILENT_GPUS.defects)
+    async def _damage(self, since: Baseline) -> tuple[str, ...]:
+        news = self._inspection.damage(since)
+        return await in_thread_within(_LOOKING_SECONDS, lambda: tuple(news), otherwise=_SILENT_GPUS.faults)
 
     async def stacks(self) -> Stacks:
         return Stacks(await stacks.take(self._agent, self.python.path))

@@ -106,7 +106,7 @@ class Policy:
                 self._blame_if_damaged(member)
                 yield from self._gate.recall_if_short() if member.faults and self.phase == "check" else ()
             case events.Answered(member, RollCall(damage)):
-                member.damage = member.damage or damage
+                member.note_damage(damage)
                 self._blame_if_damaged(member)
                 self._unanswered.discard(member)
             case GcsUp(address) if self.phase in ("start", "reshape"):  # if the head starts again, so do the others
@@ -426,7 +426,7 @@ class Policy:
             self.clock.stop_running()
             self._last_ending = ending
             self._unanswered = {member for member in self.members.seated if not member.is_spare}
-            yield from (events.Send(member, RollCall()) for member in self._unanswered)
+            yield from (events.Send(member, RollCall(since=member.baseline)) for member in self._unanswered)
 
     def _close_roll_call(self, now: float) -> Iterator[Action]:
         assert self._last_ending

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from rayrig._model.ending import Reason
 from rayrig._model.failure import Failure
+from rayrig._model.gpu import Gpu
 from rayrig._model.placement import Grant
 from rayrig._model.record import ClusterRecord
 from rayrig._model.stacks import Stack
@@ -101,23 +102,29 @@ class GivenBack(Struct, tag=True):
     refusal: str | None = None
 
 
+# Each GPU that a node had at a gate, and its uncorrectable errors. The head keeps them, since an agent may die.
+Baseline = tuple[tuple[Gpu, int], ...]
+
+
 class Check(Struct, tag=True):
     """Before an attempt: end all that is left of the last, and look at your GPUs."""
 
     share: Share
+    since: Baseline = ()
 
 
 class Checked(Struct, tag=True):
-    defects: tuple[str, ...] = ()  # of the GPUs themselves
-    held_memory: tuple[str, ...] = ()
+    faults: tuple[str, ...] = ()
     gpus: tuple[GpuUse, ...] = ()
-    damage: tuple[str, ...] = ()  # that no roll call has heard of
+    damage: tuple[str, ...] = ()  # since the last gate
+    baseline: Baseline = ()
 
 
 class RollCall(Struct, tag=True):
     """After the command has failed. A node answers with the same, and what has broken there since the gate."""
 
     damage: tuple[str, ...] = ()
+    since: Baseline = ()
 
 
 class Terminated(Struct, tag=True):
