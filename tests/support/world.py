@@ -38,7 +38,7 @@ class World:
         self.visitors, self.askers, self.actions = {}, set(), []
         self.gone, self.ending, self.address = set(), None, None
         self.asked, self.recalled, self.faults, self.is_running = {}, set(), {}, False
-        self.errors = Counter()  # on each node's one GPU
+        self.errors, self.baselines = Counter(), {}  # of each node's one GPU, now and as its agent remembers
         self.lag = SIGNAL_LAG if job else 0
         self.join(0)
 
@@ -123,9 +123,11 @@ class World:
 
     def answer(self, rank):
         if question := self.asked.pop(member := self.members.get(rank), None):
-            damage = tuple("errors" for _, before in question.since if self.errors[rank] > before)
-            checked = Checked(self.faults.get(rank, ()), (), damage, baseline=(("GPU", self.errors[rank]),))
-            answer = checked if isinstance(question, Check) else RollCall(damage)
+            since = self.baselines.pop(member, None) or getattr(question, "since", ())
+            answer = RollCall(tuple("errors" for _, before in since if self.errors[rank] > before))
+            if isinstance(question, Check):
+                self.baselines[member] = (("GPU", self.errors[rank]),)
+                answer = Checked(self.faults.get(rank, ()), (), answer.damage, self.baselines[member])
             self.tell(events.Answered(member, answer))
 
     def break_a_gpu(self, rank):

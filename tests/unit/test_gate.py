@@ -5,19 +5,19 @@ import threading
 
 import pytest
 from support import machines
+from support.running import PATIENCE
 from support.world import JOB, World, at_work, play, until_it_ends
 
 from rayrig._adapter import interpreter
-from rayrig._agent import events
+from rayrig._agent import checkup, events
 from rayrig._agent.inspection import Inspection
 from rayrig._agent.policy import ANSWER_SECONDS
 from rayrig._gpus.health import named
-from rayrig._host.threads import in_thread_within
 from rayrig._model.ending import Ending
 from rayrig._model.launch import Launch
 from rayrig._model.placement import JobNews, Placement
 from rayrig._model.ticket import Ticket
-from rayrig._rendezvous.messages import Share
+from rayrig._rendezvous.messages import Check, Share
 from rayrig._settings import Settings
 
 
@@ -179,11 +179,12 @@ def test_only_what_has_broken_since_the_gate_is_damage(tmp_path, is_started_agai
 
 def test_a_gpu_that_the_run_has_let_go_cannot_be_damaged(tmp_path):
     inspection = inspection_of(root := machines.write(tmp_path / "machine", machines.MI210))
-    _, _, gpus, baseline = inspection.examine(Share(gpus=inspection.introduce("").gpus))
+    gpus = inspection.examine(Share(gpus=inspection.introduce("").gpus)).gpus
     inspection.hold(gpus[1:], release_the_rest=True)
     for gpu in gpus[:2]:
         machines.set_uncorrectable_errors(root, gpu.pci, 2)
-    assert [*inspection.damage(baseline)] == [f"2 uncorrectable errors on {named(gpus[1])}"]
+    assert [*inspection.damage()] == [f"2 uncorrectable errors on {named(gpus[1])}"]
+    assert [*inspection.damage()] == []  # it is told once
 
 
 def test_the_gate_watches_the_gpus_that_ray_is_given(tmp_path):
@@ -204,8 +205,37 @@ def test_a_gpu_that_was_gone_when_the_agent_started_stays_out(tmp_path):
     assert recalled.examine(share).faults == ("it has 7 GPUs of 8",) and len(recalled.gpus_of(share)) == 7
 
 
-def test_a_look_at_a_gpu_that_hangs_is_given_up(request):
-    driver = threading.Event()
-    request.addfinalizer(driver.set)
-    assert asyncio.run(in_thread_within(0.01, driver.wait, otherwise="silent")) == "silent"
-    assert asyncio.run(in_thread_within(60, driver.is_set, otherwise="silent")) is False
+class Hanging(Inspection):
+    """Its examination hangs until `awake` is set, and only for that is the gate's patience short."""
+
+    def __init__(self, root, monkeypatch):
+        ticket = Ticket.of(Launch.new(Settings()), placement=Placement(provider="slurm"))
+        super().__init__(ticket, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+        self.share, self.monkeypatch = Share(gpus=self.introduce("").gpus), monkeypatch
+        self.awake, self.has_examined = threading.Event(), threading.Event()
+
+    def damage(self, since=()):
+        self.monkeypatch.setattr(checkup, "_LOOKING_SECONDS", 0.01)
+        return super().damage(since)
+
+    def examine(self, share):
+        self.awake.wait(PATIENCE)
+        findings = super().examine(share)
+        self.has_examined.set()
+        return findings
+
+
+@pytest.mark.parametrize("has_answered_before", [False, True])
+def test_gpus_that_are_silent_at_the_gate_are_named_and_watched_once_they_answer(
+    tmp_path, monkeypatch, has_answered_before
+):
+    node = Hanging(root := machines.write(tmp_path / "machine", machines.MI210), monkeypatch)
+    since = inspection_of(root, provider="slurm").examine(node.share).baseline if has_answered_before else ()
+    answer = asyncio.run(checkup.answer(node, Check(node.share, since), has_run=False))
+    node.awake.set()
+    assert answer.faults == ("its GPUs do not answer",)
+    assert answer.damage == (answer.faults if has_answered_before else ())
+    assert node.has_examined.wait(PATIENCE)
+    machines.set_uncorrectable_errors(root, machines.PCI[0], 2)
+    (news,) = node.damage()
+    assert news.startswith("2 uncorrectable errors")

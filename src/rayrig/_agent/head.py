@@ -216,10 +216,10 @@ class Head:
 
         async def answer() -> None:
             match order:
-                case messages.Check(share, since):
-                    self._decide(events.Answered(own, await node.check(share, since)))
-                case messages.RollCall(since=since):
-                    self._decide(events.Answered(own, await node.answer_roll_call(since)))
+                case messages.Check():
+                    self._decide(events.Answered(own, await node.check(order)))
+                case messages.RollCall():
+                    self._decide(events.Answered(own, await node.answer_roll_call()))
                 case messages.SendStacks():
                     self._board.take_stacks(own, await node.stacks())
                 case messages.SendLogs(most_bytes):

@@ -23,9 +23,9 @@ from rayrig._units import count, listed
 
 class Findings(NamedTuple):
     faults: tuple[str, ...]
-    is_memory_held: bool = False  # the one fault that may pass in a moment
-    gpus: tuple[Gpu, ...] = ()  # those that are there
-    baseline: Baseline = ()
+    is_memory_held: bool  # the one fault that may pass in a moment
+    gpus: tuple[Gpu, ...]  # those that are there
+    baseline: Baseline
 
 
 class Inspection:
@@ -36,6 +36,7 @@ class Inspection:
         self._inventory = self._granted(take_inventory(self._settings, environ))
         self._unclaimed, self._regained = self._inventory.gpus, list[Gpu]()
         self._vanished = set[str]()
+        self._baseline: Baseline = ()
         is_unscheduled = ticket.placement.provider in ("local", "ssh") and not self._settings.rehearse
         claims_for_the_host = ticket.role == "head" or (ticket.role == "worker" and not ticket.placement.divided)
         if is_unscheduled and claims_for_the_host and self._inventory.gpus:
@@ -75,6 +76,7 @@ class Inspection:
 
     def examine(self, share: Share) -> Findings:
         """What is wrong with its GPUs now. It may hang on a sick one."""
+        self._baseline = ()  # until the end, so that a hang here is no news later
         root, present = system_root(self._environ), take_inventory(self._settings, self._environ).reachable
         self._vanished = {*share.gpus} - {gpu.key for gpu in present}
         ours = [gpu for gpu in self._inventory.reachable if gpu.key in share.gpus]
@@ -92,10 +94,12 @@ class Inspection:
             faults.append(f"uncorrectable errors: {listed(errors.details)}")
         if occupied := health.occupied_memory(real, root):
             faults.append(f"GPU memory is still held: {listed(occupied.details)}")
+        self._baseline = baseline
         return Findings(tuple(faults), bool(occupied), gpus, baseline)
 
-    def damage(self, since: Baseline) -> Iterator[str]:
-        """To its GPUs. It may hang on a sick one."""
+    def damage(self, since: Baseline = ()) -> Iterator[str]:
+        """To its GPUs, since `examine` last looked, here or in an earlier agent. It may hang on a sick one."""
+        since, self._baseline = self._baseline or since, ()  # it is told once
         if not (before := {gpu: errors for gpu, errors in since if self.holds(gpu)}):
             return
         present = {gpu.key for gpu in take_inventory(self._settings, self._environ).reachable}

@@ -13,11 +13,11 @@ from rayrig._adapter import environment, interpreter
 from rayrig._adapter.hooks import this_node
 from rayrig._adapter.hooks.job import DESK
 from rayrig._adapter.hooks.this_node import MASKS, PROGRAM
-from rayrig._agent import sizing, stacks
+from rayrig._agent import checkup, sizing, stacks
 from rayrig._agent.agent import Agent
-from rayrig._agent.inspection import Findings, Inspection
+from rayrig._agent.inspection import Inspection
 from rayrig._agent.ray_process import RayProcess
-from rayrig._agent.sampler import Sampler, unmeasured
+from rayrig._agent.sampler import Sampler
 from rayrig._allocation import slurm
 from rayrig._errors import RayrigError
 from rayrig._gpus.narrowing import Narrowed
@@ -25,20 +25,18 @@ from rayrig._gpus.products import type_names
 from rayrig._host import files, limits
 from rayrig._host.environ import changed
 from rayrig._host.network import host_of
-from rayrig._host.threads import in_thread, in_thread_within
+from rayrig._host.threads import in_thread
 from rayrig._model.failure import Failure
 from rayrig._model.gpu import Gpu
 from rayrig._model.node import NodeSpec, NodeUp
 from rayrig._model.shape import NodeSize, Shape
 from rayrig._model.status import NodeStatus
 from rayrig._model.ticket import Changes
-from rayrig._rendezvous.messages import Baseline, Checked, Join, RollCall, Share, Stacks, Tenure, Up
+from rayrig._rendezvous.messages import Check, Checked, Join, RollCall, Share, Stacks, Tenure, Up
 from rayrig._units import count
 
 _MOST_WORKERS_STARTING = 16
 _REGAIN_SECONDS = 15
-_FREEING_SECONDS, _LOOKING_SECONDS = 5, 20
-_SILENT_GPUS = Findings(("its GPUs do not answer",))
 ATTEMPT, RUN = "RAYRIG_ATTEMPT", "RAYRIG_RUN"
 
 
@@ -101,25 +99,13 @@ class Node:
         self.shape = replace(shape, sizes={}, resources={}, masks={}) if self._ticket.joins else shape
         self.ray.relaunch(python.path, environ)
 
-    async def check(self, share: Share, since: Baseline) -> Checked:
-        """A GPU's driver takes a moment to free the memory of a process that was killed."""
+    async def check(self, order: Check) -> Checked:
         if self._up:
             self._agent.children.kill_strays()
-        damage = await self._damage(since)
-        patience = 0 if damage == _SILENT_GPUS.faults else _LOOKING_SECONDS  # the head would not wait for two hangs
-        deadline = time.monotonic() + (_FREEING_SECONDS if self._up else 0)
-        while True:
-            found = await in_thread_within(patience, lambda: self._inspection.examine(share), otherwise=_SILENT_GPUS)
-            if time.monotonic() > deadline or not found.is_memory_held:
-                return Checked(found.faults, tuple(map(unmeasured, found.gpus)), damage, found.baseline)
-            await asyncio.sleep(0.25)
+        return await checkup.answer(self._inspection, order, has_run=bool(self._up))
 
-    async def answer_roll_call(self, since: Baseline) -> RollCall:
-        return RollCall(await self._damage(since))
-
-    async def _damage(self, since: Baseline) -> tuple[str, ...]:
-        news = self._inspection.damage(since)
-        return await in_thread_within(_LOOKING_SECONDS, lambda: tuple(news), otherwise=_SILENT_GPUS.faults)
+    async def answer_roll_call(self) -> RollCall:
+        return RollCall(await checkup.damage(self._inspection))
 
     async def stacks(self) -> Stacks:
         return Stacks(await stacks.take(self._agent, self.python.path))

@@ -426,7 +426,7 @@ class Policy:
             self.clock.stop_running()
             self._last_ending = ending
             self._unanswered = {member for member in self.members.seated if not member.is_spare}
-            yield from (events.Send(member, RollCall(since=member.baseline)) for member in self._unanswered)
+            yield from (events.Send(member, RollCall()) for member in self._unanswered)
 
     def _close_roll_call(self, now: float) -> Iterator[Action]:
         assert self._last_ending

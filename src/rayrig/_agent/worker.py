@@ -127,14 +127,14 @@ class Worker:
                 self._starting = self._agent.in_background(self._start(channel, order))
             case Reshape(shape):
                 node.prepare_for(Shape.decode(shape))
-            case messages.Check(share, since):
-                self._agent.in_background(answer(node.check(share, since)))
+            case messages.Check():
+                self._agent.in_background(answer(node.check(order)))
             case messages.SendStacks():
                 self._agent.in_background(answer(node.stacks()))
             case messages.Leave():
                 node.on_ray_down = lambda failure: channel.send(messages.RayIsDown(failure))
-            case messages.RollCall(since=since):
-                self._agent.in_background(answer(node.answer_roll_call(since)))
+            case messages.RollCall():
+                self._agent.in_background(answer(node.answer_roll_call()))
 
     async def _ask_if_notice(self, channel: Channel) -> bool:
         if not self._is_notice or self._is_notice.done():

@@ -15,12 +15,6 @@ def in_thread(function: Callable[..., Result], *arguments: Any) -> "asyncio.Futu
     return asyncio.wrap_future(_started(lambda: function(*arguments)))
 
 
-async def in_thread_within(seconds: float, function: Callable[[], Result], *, otherwise: Result) -> Result:
-    """A call that takes longer is left to itself."""
-    await asyncio.wait([call := in_thread(function)], timeout=seconds)
-    return call.result() if call.done() else otherwise
-
-
 class Apart(Generic[Result]):
     """A coroutine on a loop and thread of its own, since a notebook's thread has a loop already."""
 

@@ -102,7 +102,7 @@ class GivenBack(Struct, tag=True):
     refusal: str | None = None
 
 
-# Each GPU that a node had at a gate, and its uncorrectable errors. The head keeps them, since an agent may die.
+# Each GPU that a node had at a gate, and its uncorrectable errors. The head keeps a copy, since an agent may die.
 Baseline = tuple[tuple[Gpu, int], ...]
 
 
@@ -116,7 +116,7 @@ class Check(Struct, tag=True):
 class Checked(Struct, tag=True):
     faults: tuple[str, ...] = ()
     gpus: tuple[GpuUse, ...] = ()
-    damage: tuple[str, ...] = ()  # since the last gate
+    damage: tuple[str, ...] = ()  # that no roll call has heard of
     baseline: Baseline = ()
 
 
@@ -124,7 +124,6 @@ class RollCall(Struct, tag=True):
     """After the command has failed. A node answers with the same, and what has broken there since the gate."""
 
     damage: tuple[str, ...] = ()
-    since: Baseline = ()
 
 
 class Terminated(Struct, tag=True):
