@@ -6,7 +6,7 @@ import threading
 import pytest
 from support import machines
 from support.running import PATIENCE
-from support.world import JOB, World, at_work, play, until_it_ends
+from support.world import JOB, TIMEOUT, World, at_work, play, until_it_ends
 
 from rayrig._adapter import interpreter
 from rayrig._agent import checkup, events
@@ -95,6 +95,27 @@ def test_a_spare_with_faults_is_no_answer_to_a_broken_gpu(then):
     assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1"})
 
 
+def with_a_late_spare(faults):
+    world = World(3, job=JOB, spares=1, min_nodes=1, restarts=5)
+    world.faults[2] = faults
+    world.join(1)
+    world.pass_time(TIMEOUT)
+    play(world, [("answer", 0), ("answer", 1), ("wait", 2), ("start_gcs", 0), ("start", 0), ("start", 1)])
+    assert world.is_running
+    play(world, [("join", 2), ("answer", 2), ("kill", 1), ("start", 2)])
+    return world
+
+
+def test_a_spare_that_comes_late_is_checked_before_it_joins():
+    assert at_work(with_a_late_spare(("errors",))) == ["n0"]
+    world = with_a_late_spare(())
+    assert at_work(world) == ["n0", "n2"]
+    world.break_a_gpu(2)
+    world.lose_ray(0)
+    play(world, [("stop_attempt", 0), ("answer", 2)])
+    assert "n2" in world.policy.at_fault
+
+
 def test_a_broken_gpu_that_has_caused_a_stall_is_left():
     world = World(2, job=JOB, restarts=5).bring_up()
     world.break_a_gpu(1)
@@ -141,6 +162,10 @@ def inspection_of(root, provider="local", **options):
     return Inspection(ticket, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
 
 
+def answer_of(inspection, check):
+    return asyncio.run(checkup.answer(inspection, check, has_run=False))
+
+
 def unplug(root, gpu):
     (root / f"dev/dri/renderD{gpu.render_minor}").unlink()
 
@@ -163,14 +188,15 @@ def test_the_gate_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):
 @pytest.mark.parametrize("is_started_again", [False, True])
 def test_only_what_has_broken_since_the_gate_is_damage(tmp_path, is_started_again):
     def damage():
-        return [*(inspection_of(root, provider="slurm") if is_started_again else first).damage(baseline)]
+        inspection = inspection_of(root, provider="slurm") if is_started_again else first
+        return [*answer_of(inspection, Check(share, baseline)).damage]
 
     first = inspection_of(root := machines.write(tmp_path / "machine", machines.MI210), provider="slurm")
     gone, *gpus = first.gpus_of(share := Share(gpus=first.introduce("").gpus))
     unplug(root, gone)  # so a new agent numbers the others anew
     for gpu in gpus[:2]:
         machines.set_uncorrectable_errors(root, gpu.pci, 2)
-    baseline = first.examine(share).baseline
+    baseline = answer_of(first, Check(share)).baseline
     assert damage() == []
     machines.set_uncorrectable_errors(root, gpus[1].pci, 5)
     unplug(root, gpus[-1])
@@ -231,7 +257,7 @@ def test_gpus_that_are_silent_at_the_gate_are_named_and_watched_once_they_answer
 ):
     node = Hanging(root := machines.write(tmp_path / "machine", machines.MI210), monkeypatch)
     since = inspection_of(root, provider="slurm").examine(node.share).baseline if has_answered_before else ()
-    answer = asyncio.run(checkup.answer(node, Check(node.share, since), has_run=False))
+    answer = answer_of(node, Check(node.share, since))
     node.awake.set()
     assert answer.faults == ("its GPUs do not answer",)
     assert answer.damage == (answer.faults if has_answered_before else ())

@@ -253,9 +253,9 @@ class Policy:
             yield events.Send(member, self._reshape)
         if self._settings.spares and member.is_optional and not member.join.added:
             self.members.keep_a_latecomer(member)
-        if self.phase == "check" and member.is_spare:
+        if member.is_spare:  # it has missed the gate's opening
             yield from self._gate.ask(member)
-        elif self.ray_address:
+        if self.ray_address:
             yield from self._start(member)
 
     def _share_out(self, now: float) -> Iterator[Action]:
