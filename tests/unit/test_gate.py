@@ -107,7 +107,8 @@ def with_a_late_spare(faults):
 
 
 def test_a_spare_that_comes_late_is_checked_before_it_joins():
-    assert at_work(with_a_late_spare(("errors",))) == ["n0"]
+    world = with_a_late_spare(("errors",))
+    assert at_work(world) == ["n0"] and events.Say("warning: n2: errors; it is left out") in world.actions
     world = with_a_late_spare(())
     assert at_work(world) == ["n0", "n2"]
     world.break_a_gpu(2)

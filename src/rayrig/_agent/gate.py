@@ -63,9 +63,11 @@ class Gate:
         return not (self._members.damaged and any(it.damage or (it.is_spare and it.faults) for it in chosen))
 
     def remarks(self, chosen: list[Member]) -> Iterator[Action]:
-        for member in (it for it in self._answered() if it.faults):
-            outcome = "no spare can take its place" if member in chosen else "it is left out"
-            yield events.Say(f"warning: {member.name}: {'; '.join(member.faults)}; {outcome}")
+        return (self.remark_on(it, is_at_work=it in chosen) for it in self._answered() if it.faults)
+
+    def remark_on(self, member: Member, *, is_at_work: bool) -> Action:
+        outcome = "no spare can take its place" if is_at_work else "it is left out"
+        return events.Say(f"warning: {member.name}: {'; '.join(member.faults)}; {outcome}")
 
     def _answered(self) -> list[Member]:
         return [member for member in self._members.seated if member not in self.awaited and not member.is_hopeless]

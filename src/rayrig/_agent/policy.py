@@ -104,7 +104,10 @@ class Policy:
             case events.Answered(member, Checked() as answer):
                 self._gate.hear(member, answer)
                 self._blame_if_damaged(member)
-                yield from self._gate.recall_if_short() if member.faults and self.phase == "check" else ()
+                if member.faults and self.phase == "check":
+                    yield from self._gate.recall_if_short()
+                elif member.faults:  # after the choice
+                    yield self._gate.remark_on(member, is_at_work=not member.is_spare)
             case events.Answered(member, RollCall(damage)):
                 member.note_damage(damage)
                 self._blame_if_damaged(member)
