@@ -17,7 +17,7 @@ from rayrig._model.ending import Ending
 from rayrig._model.launch import Launch
 from rayrig._model.placement import JobNews, Placement
 from rayrig._model.ticket import Ticket
-from rayrig._rendezvous.messages import Check, Share
+from rayrig._rendezvous.messages import Check, Checked, Share
 from rayrig._settings import Settings
 
 
@@ -95,26 +95,63 @@ def test_a_spare_with_faults_is_no_answer_to_a_broken_gpu(then):
     assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1"})
 
 
-def with_a_late_spare(faults):
-    world = World(3, job=JOB, spares=1, min_nodes=1, restarts=5)
-    world.faults[2] = faults
+def running_without_its_spares(spares=1, **options):
+    world = World(2 + spares, job=JOB, spares=spares, restarts=5, **options)
     world.join(1)
     world.pass_time(TIMEOUT)
     play(world, [("answer", 0), ("answer", 1), ("wait", 2), ("start_gcs", 0), ("start", 0), ("start", 1)])
     assert world.is_running
+    return world
+
+
+def with_a_late_spare(faults):
+    world = running_without_its_spares(min_nodes=1)
+    world.faults[2] = faults
     play(world, [("join", 2), ("answer", 2), ("kill", 1), ("start", 2)])
     return world
 
 
+def said_of_errors(world):
+    return [it.text for it in world.all(events.Say) if "errors" in it.text]
+
+
 def test_a_spare_that_comes_late_is_checked_before_it_joins():
     world = with_a_late_spare(("errors",))
-    assert at_work(world) == ["n0"] and events.Say("warning: n2: errors; it is left out") in world.actions
+    assert at_work(world) == ["n0"] and said_of_errors(world) == ["warning: n2: errors; it is left out"]
     world = with_a_late_spare(())
     assert at_work(world) == ["n0", "n2"]
     world.break_a_gpu(2)
     world.lose_ray(0)
     play(world, [("stop_attempt", 0), ("answer", 2)])
     assert "n2" in world.policy.at_fault
+
+
+@pytest.mark.parametrize(
+    ("spares", "joins", "outcome"), [(1, "n2", "no spare can take its place"), (2, "n3", "it is left out")]
+)
+def test_a_spare_that_has_not_answered_is_the_last_choice(spares, joins, outcome):
+    world = running_without_its_spares(spares, min_nodes=1)
+    play(world, [("break_a_gpu", 2), ("join", 2), *[("join", 3), ("answer", 3)] * (spares - 1), ("kill", 1)])
+    play(world, [("start", 2), ("start", 3), ("answer", 2)])
+    assert (at_work(world), said_of_errors(world)) == (["n0", joins], [f"warning: n2: errors; {outcome}"])
+
+
+def test_a_nodes_faults_are_named_once_in_each_attempt():
+    world = running_without_its_spares()
+    play(world, [("break_a_gpu", 2), ("lose_ray", 1), ("join", 2), ("answer", 2)])
+    assert said_of_errors(world) == []  # nothing is chosen yet
+    world.bring_up().tell(events.Answered(world.members[2], Checked(("more errors",))))  # it was asked twice
+    assert said_of_errors(world) == ["warning: n2: errors; it is left out"]
+    world.lose_ray(1)
+    assert said_of_errors(world.bring_up()) == ["warning: n2: errors; it is left out"] * 2
+
+
+def test_nothing_is_said_of_a_node_that_answers_after_it_was_sent_away():
+    world = World(3, spares=1)
+    play(world, [("break_a_gpu", 1), ("join", 1), ("join", 2), ("answer", 0), ("answer", 2)])
+    world.pass_time(ANSWER_SECONDS)
+    world.answer(1)
+    assert (at_work(world.bring_up()), said_of_errors(world)) == (["n0", "n2"], [])
 
 
 def test_a_broken_gpu_that_has_caused_a_stall_is_left():

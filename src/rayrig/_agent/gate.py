@@ -14,10 +14,12 @@ class Gate:
         self.awaited: set[Member] = set()
         self.recalled: set[str] = set()  # the hosts where an agent is being started again
         self._has_recalled = False
+        self._named: set[str] = set()
 
     def open(self) -> Iterator[Action]:
         members = self._members
         self.awaited, self.recalled, self._has_recalled = set(), set(), False
+        self._named = set()
         for member in members.seated:
             yield from self.ask(member)
         yield from self.recall_if_short()
@@ -63,11 +65,12 @@ class Gate:
         return not (self._members.damaged and any(it.damage or (it.is_spare and it.faults) for it in chosen))
 
     def remarks(self, chosen: list[Member]) -> Iterator[Action]:
-        return (self.remark_on(it, is_at_work=it in chosen) for it in self._answered() if it.faults)
-
-    def remark_on(self, member: Member, *, is_at_work: bool) -> Action:
-        outcome = "no spare can take its place" if is_at_work else "it is left out"
-        return events.Say(f"warning: {member.name}: {'; '.join(member.faults)}; {outcome}")
+        """On the nodes with faults that have not been named since the gate opened."""
+        for member in self._answered():
+            if member.faults and member.name not in self._named:
+                self._named.add(member.name)
+                outcome = "no spare can take its place" if member in chosen else "it is left out"
+                yield events.Say(f"warning: {member.name}: {'; '.join(member.faults)}; {outcome}")
 
     def _answered(self) -> list[Member]:
         return [member for member in self._members.seated if member not in self.awaited and not member.is_hopeless]

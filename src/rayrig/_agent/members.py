@@ -81,6 +81,10 @@ class Members:
         return [member for member in self.present.values() if member.share and not member.is_optional]
 
     @property
+    def employed(self) -> list[Member]:
+        return [member for member in self.seated if not member.is_spare]
+
+    @property
     def spares(self) -> list[Member]:
         return [member for member in self.seated if member.is_spare]
 
@@ -174,8 +178,9 @@ class Members:
         for member in self.damaged:
             member.damage = ()
 
-    def employ_a_spare(self) -> Member | None:
-        if spare := next((it for it in self.spares if not (it.faults or it.has_failed)), None):
+    def employ_a_spare(self, *, unchecked: set[Member]) -> Member | None:
+        usable = (it for it in self.spares if not (it.faults or it.has_failed))
+        if spare := min(usable, key=lambda it: it in unchecked, default=None):
             spare.is_spare = False
             self.starting.add(spare)
         return spare

@@ -106,8 +106,8 @@ class Policy:
                 self._blame_if_damaged(member)
                 if member.faults and self.phase == "check":
                     yield from self._gate.recall_if_short()
-                elif member.faults:  # after the choice
-                    yield self._gate.remark_on(member, is_at_work=not member.is_spare)
+                elif member.faults and self.phase != "stop":  # in `stop`, the gate is about to ask again
+                    yield from self._gate.remarks(self.members.employed)
             case events.Answered(member, RollCall(damage)):
                 member.note_damage(damage)
                 self._blame_if_damaged(member)
@@ -313,7 +313,7 @@ class Policy:
         self._enter("reshape", now, at_most=self._settings.start_timeout)
         self.ray_address, self._reshape = None, reshape
         head, *others = self.members.present.values()
-        self.members.starting = {member for member in self.members.seated if not member.is_spare}
+        self.members.starting = {*self.members.employed}
         yield from (events.Send(member, reshape) for member in others)
         yield events.StartNode(head)
 
@@ -395,9 +395,10 @@ class Policy:
         members, self._last_loss = self.members, (failure, -math.inf if self.phase == "meet" else now)
         left, is_running = members.hoped_for, self.phase in ("run", "reshape")
         is_enough = left >= (self._settings.min_nodes or math.inf) and self.phase != "judge"
+        can_take_a_spare = self.phase == "start" or (is_running and is_enough)
         if self.phase == "meet" and left >= self._ticket.placement.size - self._settings.spares:
             yield events.Say(f"warning: a spare takes its place: {failure}")
-        elif (self.phase == "start" or (is_running and is_enough)) and (spare := members.employ_a_spare()):
+        elif can_take_a_spare and (spare := members.employ_a_spare(unchecked=self._gate.awaited)):
             yield events.Say(f"warning: the spare {spare.name} takes its place: {failure}")
             yield from self._start(spare) if self.ray_address else ()
         elif is_enough:
@@ -428,12 +429,12 @@ class Policy:
             self._enter("judge", now, at_least=_NEWS_SECONDS, at_most=ANSWER_SECONDS)
             self.clock.stop_running()
             self._last_ending = ending
-            self._unanswered = {member for member in self.members.seated if not member.is_spare}
+            self._unanswered = {*self.members.employed}
             yield from (events.Send(member, RollCall()) for member in self._unanswered)
 
     def _close_roll_call(self, now: float) -> Iterator[Action]:
         assert self._last_ending
-        if broken := [member for member in self.members.seated if member.damage and not member.is_spare]:
+        if broken := [member for member in self.members.employed if member.damage]:
             first = min(broken, key=lambda member: member.place)
             failure = Failure(phase="run", host=first.name, cause="; ".join(first.damage))
             self._last_loss = (failure, now)
