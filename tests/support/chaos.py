@@ -48,11 +48,19 @@ def crash(host):
     sh(f"scontrol update nodename={host} state=down reason=crashed")
 
 
+def daemons(host, pattern):
+    return [it for it in processes(host, ["root"]) if re.search(pattern, " ".join(it.info["cmdline"] or []))]
+
+
 def reboot(host):
-    """Its slurmd starts anew too. The old one would take a job that it had begun for a duplicate."""
+    """A crash of the host that runs the batch script."""
+    steps = daemons(host, r"^slurmstepd:")
+    for step in steps:  # or they may report the script's death first, which fails the job
+        step.suspend()
     crash(host)
-    daemons = (it for it in processes(host, ["root"]) if re.search(r"\bslurmd$", " ".join(it.info["cmdline"] or [])))
-    next(daemons).send_signal(signal.SIGHUP)
+    for step in steps:
+        step.resume()
+    daemons(host, r"\bslurmd$")[0].send_signal(signal.SIGHUP)  # or it takes the requeued job for a duplicate
 
 
 FAULTS = {
