@@ -91,8 +91,13 @@ def test_files_that_hang_or_vanish_stall_nothing_and_a_killed_run_has_a_report()
     def busy():
         return [gpu["busy_percent"] for gpu in lab.run("rayrig status --json").json()["nodes"][0]["gpus"]]
 
+    def busy_hours():
+        report = lab.run("rayrig report --json")
+        report.wait()
+        return "no samples yet" not in report.err and report.json()["gpu_hours"]["busy"]
+
     until(lambda: busy() == [None, None, 87], busy, 30)
-    until(lambda: lab.run("rayrig report --json").json()["gpu_hours"]["busy"], "busy time in the samples", 30)
+    until(busy_hours, "busy time in the samples", 30)
     for process in lab.processes("node1"):
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
