@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support import chaos
 from support.lab import Batch, firewall, process, processes, run, sh
 from support.running import until
 
@@ -72,15 +73,12 @@ def test_a_worker_without_the_interface_tells_the_head():
 def test_a_network_stall_and_a_paused_head_end_nothing():
     job = Batch(f"rayrig run {WORKING}", "-N2")
     job.results()
-    paused = processes("node1")
     firewall("node2", "input", "iifname eth0 drop")
     time.sleep(15)  # the stall itself: 30 s, with the head paused for its second half
-    for each in paused:
-        each.send_signal(signal.SIGSTOP)
+    paused = chaos.freeze("node1")
     time.sleep(15)
     sh("on node2 nft delete table inet wall")
-    for each in reversed(paused):
-        each.send_signal(signal.SIGCONT)
+    chaos.signal_all(reversed(paused), signal.SIGCONT)
     Path("/home/alice/go").touch()
     assert job.results(2)[1] == ["node1", "node2"]
     job.succeeds()

@@ -5,8 +5,8 @@ import sysconfig
 import venv
 from pathlib import Path
 
-import psutil
 import pytest
+from support import chaos
 from support.lab import Batch, firewall, on_every_slurm, process, processes, run, sh, skip_the_requeue_wait, write
 from support.running import REPOSITORY, until
 from support.terminal import use_a_terminal
@@ -67,9 +67,7 @@ def test_a_job_that_dies_without_a_word_gets_slurms():
     assert failing.wait() == 9 and "has ended as FAILED" in failing.err
     script = run(f"rayrig run --on slurm --name late --time 10m {SMALL} -- {EXITS_0_AT_SIGTERM}", "login")
     script.says("attempt")
-    paused = processes("node1")
-    for step in (psutil.Process.suspend, psutil.Process.kill):
-        list(map(step, paused))
+    chaos.kill_at_once("node1")
     assert script.wait() == 137 and "has ended as FAILED" in script.err
     assert [(it["exit_status"], it["reason"]) for it in history().values()] == [(9, "not-started"), (137, "node-lost")]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import chaos, machines
-from support.lab import PREEMPTION, Batch, firewall, machine, on_every_slurm, process, processes, run, sh, write
+from support.lab import PREEMPTION, Batch, firewall, machine, on_every_slurm, process, run, sh, write
 from support.running import REPOSITORY, until
 
 SUBMIT = "rayrig run --on slurm --name x --cpus 2 --memory 4G"
@@ -236,8 +236,7 @@ def test_a_job_that_slurm_keeps_without_its_head_is_requeued_or_ended_by(who, re
     until(lambda: any("RESULT 1" in it.read_text() for it in Path("/home/alice").rglob("stdout.log")), "the command")
     firewall("node1", "output", "tcp flags syn drop")  # so nobody hears of it from there
     if who == "the submitter":
-        for it in processes("node2"):
-            it.suspend()
+        chaos.freeze("node2")
     chaos.crash("node1")
     if who == "the submitter":
         chaos.kill_at_once("node2")

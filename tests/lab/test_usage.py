@@ -1,13 +1,11 @@
 """Reserved beside measured, on Slurm nodes whose GPU files the test changes as a driver would."""
 
-import contextlib
 import os
 import shutil
 from pathlib import Path
 
-import psutil
 import pytest
-from support import lab
+from support import chaos, lab
 from support.machines import KFD, PCI, device_folder
 from support.running import until
 
@@ -98,9 +96,7 @@ def test_files_that_hang_or_vanish_stall_nothing_and_a_killed_run_has_a_report()
 
     until(lambda: busy() == [None, None, 87], busy, 30)
     until(busy_hours, "busy time in the samples", 30)
-    for process in lab.processes("node1"):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.kill()
+    chaos.kill_at_once("node1")
     job.wait()
 
     report = lab.run("rayrig report --json", host="login").json()

@@ -2,9 +2,8 @@
 
 import socket
 
-import psutil
 import pytest
-from support.running import until
+from support.running import descendant, until
 
 TWICE = """
 import asyncio, json, os, ray, rayrig
@@ -28,7 +27,8 @@ import psutil, ray, rayrig
 
 try:
     with rayrig.cluster():
-        next(it for it in psutil.Process().children(recursive=True) if it.name() == "raylet").kill()
+        ours = psutil.Process().children(recursive=True)
+        next(it for it in psutil.process_iter(["name"]) if it in ours and it.info["name"] == "raylet").kill()
         ray.get(ray.remote(resources={"never": 1})(lambda: 0).remote())
 except rayrig.RayrigError as error:
     print(error.status, error)
@@ -57,7 +57,6 @@ def test_a_failed_cluster_raises_in_the_program(run, tmp_path, start):
 
 def test_a_killed_program_takes_its_cluster_along(run):
     script = run("exec python -uc 'import time, rayrig; print(rayrig.init()); time.sleep(300)'").says("<rayrig.Cluster")
-    started = psutil.Process(script.process.pid).children(recursive=True)
-    (raylet,) = (process for process in started if process.name() == "raylet")
+    raylet = descendant("/raylet/raylet ", script.process.pid)
     script.process.kill()
     until(lambda: not raylet.is_running(), "the raylet to end")

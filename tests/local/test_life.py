@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support.running import until
+from support.running import has_ended, until
 from support.terminal import use_a_terminal
 
 WAITS = "sh -c 'echo running; until [ -e go ]; do sleep 0.1; done'"
@@ -39,9 +39,9 @@ def test_a_temp_folder_that_is_emptied_is_named(run):
 
 def test_a_kill_of_the_whole_group_leaves_no_daemon_and_a_record_that_has_ended(run):
     script = run("exec rayrig run -- sh -c 'setsid sleep 300 & echo $!; wait'").says("is up")
-    daemon = psutil.Process(int(until(lambda: script.out, "the daemon")))
+    daemon = int(until(lambda: script.out, "the daemon"))
     os.killpg(script.process.pid, signal.SIGKILL)
-    until(lambda: not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE, "the daemon's end", 30)
+    until(lambda: has_ended(daemon), "the daemon's end", 30)
     assert [(it["state"], it["reason"], it["exit_status"]) for it in history(run)] == [("ended", "unknown", None)]
 
 

@@ -2,9 +2,8 @@
 
 import re
 
-import psutil
 import pytest
-from support.running import until
+from support.running import descendant, until
 
 RANKS = """
 import time, ray
@@ -84,5 +83,5 @@ def test_ray_starts_again_in_the_scripts_shape_and_the_programs_own_failure_is_f
     )
     script = run("exec rayrig run --rehearse h100:2 --restarts 5 -- python job.py")
     script.results()
-    next(it for it in psutil.Process(script.process.pid).children(True) if it.name() == "gcs_server").kill()
+    descendant("/gcs_server ", script.process.pid).kill()
     assert (script.wait(), script.results(), reasons(run)) == (3, [1, 1], ["node-lost", "failed"])

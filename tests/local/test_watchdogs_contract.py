@@ -3,9 +3,8 @@
 import urllib.error
 import urllib.request
 
-import psutil
 import pytest
-from support.running import until
+from support.running import descendant, until
 
 BLOCKED = [
     "unknown_type",
@@ -73,8 +72,7 @@ def test_metrics_need_the_token_and_a_dashboard_that_dies_is_started_again(run):
         fetch(metrics, "guess")
     for _ in range(2):
         assert b"ray_version" in until(lambda: answers(f"{dashboard}/api/version"), "the dashboard", 100)
-        family = psutil.Process(script.process.pid).children(recursive=True)
-        first = next(it for it in family if any(word.endswith("dashboard/dashboard.py") for word in it.cmdline()))
+        first = descendant("dashboard/dashboard.py", script.process.pid)
         first.kill()
         first.wait(30)
     script.process.terminate()

@@ -1,4 +1,4 @@
-"""Faults for a running Slurm job of the Train example, for a test and a benchmark in the lab."""
+"""Faults for the lab's hosts, and a Slurm job of the Train example that must outlive them."""
 
 import contextlib
 import random
@@ -33,13 +33,25 @@ def on_a_node(pattern, *, head):
     raise LookupError(pattern)
 
 
+def signal_all(listed, number):
+    """Some may have ended since they were listed."""
+    for process in listed:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def freeze(host):
+    """Stops the users' processes there, also those that start meanwhile, and returns them."""
+    frozen = []
+    while running := [it for it in processes(host) if it not in frozen]:
+        signal_all(running, signal.SIGSTOP)
+        frozen += running
+    return frozen
+
+
 def kill_at_once(host):
     """All are stopped first, since no process of a crashed host gets to tell of another's death."""
-    doomed = processes(host)
-    for number in (signal.SIGSTOP, signal.SIGKILL):
-        for process in doomed:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.send_signal(number)
+    signal_all(freeze(host), signal.SIGKILL)
 
 
 def crash(host):
@@ -55,11 +67,9 @@ def daemons(host, pattern):
 def reboot(host):
     """A crash of the host that runs the batch script."""
     steps = daemons(host, r"^slurmstepd:")
-    for step in steps:  # or they may report the script's death first, which fails the job
-        step.suspend()
+    signal_all(steps, signal.SIGSTOP)  # or they may report the script's death first, which fails the job
     crash(host)
-    for step in steps:
-        step.resume()
+    signal_all(steps, signal.SIGCONT)
     daemons(host, r"\bslurmd$")[0].send_signal(signal.SIGHUP)  # or it takes the requeued job for a duplicate
 
 

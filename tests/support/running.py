@@ -8,6 +8,8 @@ import subprocess
 import time
 from pathlib import Path
 
+import psutil
+
 REPOSITORY = Path(__file__).resolve().parents[2]
 PROGRAMS = REPOSITORY / "tests/programs"
 OUTSIDE_DATA = REPOSITORY.parent / "shared/data"
@@ -21,6 +23,20 @@ def until(condition, what, seconds=PATIENCE):
         assert time.monotonic() < deadline, f"not within {seconds} s: {what() if callable(what) else what}"
         time.sleep(0.05)
     return value
+
+
+def has_ended(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def descendant(pattern, ancestor):
+    """The first whose command line is like that. Others may end during the search."""
+    family = psutil.Process(ancestor).children(recursive=True)
+    lines = ((it, " ".join(it.info["cmdline"] or [])) for it in psutil.process_iter(["cmdline"]) if it in family)
+    return next(it for it, line in lines if re.search(pattern, line))
 
 
 def _heed_signals():

@@ -8,11 +8,10 @@ import subprocess
 import sys
 import tempfile
 
-import psutil
 import pytest
 from programs import doctor_packages
 from support import machines
-from support.running import PROGRAMS, REPOSITORY, until
+from support.running import PROGRAMS, REPOSITORY, has_ended, until
 
 from rayrig._doctor.checks import devices, masks, packages, pytorch, resources, surroundings
 from rayrig._doctor.machine import Machine
@@ -222,7 +221,7 @@ def test_imports_that_crash_or_hang_are_findings(tmp_path, source, cause):
     assert [cause in line for line in done.stdout.splitlines() if line.startswith("  `import ")] == [True, True]
     if "hangs" in cause:
         pid = int((tmp_path / "pid").read_text())
-        until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie", "the child's end", 3)
+        until(lambda: has_ended(pid), "the child's end", 3)
 
 
 def test_a_slow_import_is_no_fault_and_uv_and_a_bad_temp_folder_are_seen(tmp_path):
