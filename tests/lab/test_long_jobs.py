@@ -203,6 +203,11 @@ def test_a_limit_that_is_raised_is_followed():
     script.succeeds()
 
 
+def has_begun():
+    log = Path("/home/alice/.local/state/rayrig/clusters/x/stdout.log")
+    return log.exists() and "RESULT 1" in log.read_text()
+
+
 def attempts():
     (record,) = run("rayrig ls --all --json", "login").json()["clusters"]
     return [(attempt["reason"], *attempt["hosts"]) for attempt in record["attempts"]]
@@ -233,7 +238,7 @@ def test_a_node_that_loses_its_connection_does_not_take_a_live_head_for_dead():
 def test_a_job_that_slurm_keeps_without_its_head_is_requeued_or_ended_by(who, restarts):
     options = f"--nodes 2 --min-nodes 1 --restarts {restarts} {'--detach' * (who == 'another node')}"
     script = run(f"{SUBMIT} {options} -- {UNTIL_THE_SECOND}", "login")
-    until(lambda: any("RESULT 1" in it.read_text() for it in Path("/home/alice").rglob("stdout.log")), "the command")
+    until(has_begun, "the command")
     firewall("node1", "output", "tcp flags syn drop")  # so nobody hears of it from there
     if who == "the submitter":
         chaos.freeze("node2")
@@ -250,7 +255,7 @@ def test_a_job_that_slurm_keeps_without_its_head_is_requeued_or_ended_by(who, re
 @pytest.mark.lab(2)
 def test_a_job_whose_head_goes_without_a_word_is_ended_by_another_node():
     run(f"{SUBMIT} --nodes 2 --min-nodes 1 --detach -- {UNTIL_THE_SECOND}", "login").succeeds()
-    until(lambda: any("RESULT 1" in it.read_text() for it in Path("/home/alice").rglob("stdout.log")), "the command")
+    until(has_begun, "the command")
     firewall("node1", "output", "drop")
     chaos.crash("node1")
     process("/raylet ", "node2").kill()  # it would end by itself, minutes later
@@ -289,6 +294,27 @@ def test_a_job_that_was_told_to_end_is_not_requeued_when_its_agent_is_then_kille
     job.says("saving")
     agent.kill()
     until(lambda: not sh("squeue -h"), "the job to leave the queue")
+
+
+@pytest.mark.lab(2)
+@pytest.mark.parametrize("who", ["the submitter", "a script"])
+def test_a_cancellation_just_before_the_requeue_holds(who):
+    """rayrig asks `sinfo` between its last look at the job and the requeue."""
+    write("sinfo", f'#!/bin/sh\n[ -z "$SLURM_JOB_ID" ] || scancel $SLURM_JOB_ID\nexec {sh("command -v sinfo")} "$@"\n')
+    sh("chmod +x /home/alice/sinfo")
+    path, rest = "PATH=/home/alice:$PATH", f"--restarts 1 -- {UNTIL_THE_SECOND}"
+    is_followed = who == "the submitter"
+    job = (
+        run(f"{path} {SUBMIT} --nodes 2 {rest}", "login")
+        if is_followed
+        else Batch(f"{path} rayrig run {rest}", "-N2 --no-kill")
+    )
+    job.results()
+    chaos.crash("node2")
+    until(lambda: not sh("squeue -h -t R,CG"), lambda: f"the end of the attempt of {job}")
+    assert sh("squeue -h -t all -o %T") == "CANCELLED"
+    assert not is_followed or job.wait() == 125, job
+    assert reasons() == [["cancelled"]]
 
 
 @pytest.mark.lab

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from rayrig._allocation import slurm_job
 from rayrig._allocation.slurm_exclusions import changes_to_avoid
+from rayrig._errors import RayrigError
 from rayrig._model.placement import JobNews
 
 SHOWN = """JobId=7 JobName=JobState=CANCELLED
@@ -34,6 +35,37 @@ def test_a_job_without_a_limit_has_the_grace_time_of_its_partition_or_qos(monkey
     }
     monkeypatch.setattr(slurm_job, "_ask", lambda *argv: next(answers[it] for it in argv if it in answers))
     assert slurm_job._news() == JobNews(ends_at=ends_at, is_preempted=True)
+
+
+@pytest.mark.parametrize(
+    ("state", "in_json", "is_requeued"),
+    [
+        ("RUNNING", None, True),
+        ("CANCELLED", None, False),
+        ("COMPLETING", '["CANCELLED", "COMPLETING"]', False),
+        ("COMPLETING", '["TIMEOUT", "COMPLETING"]', True),
+        ("COMPLETING", None, True),
+    ],
+)
+def test_a_job_that_ends_after_our_look_is_requeued_unless_it_is_known_as_cancelled(
+    monkeypatch, state, in_json, is_requeued
+):
+    states, requeues = iter(["RUNNING"]), []
+
+    def scontrol(*argv):
+        if "--json" in argv:
+            if not in_json:
+                raise RayrigError("unrecognized option")
+            return f'{{"jobs": [{{"job_state": {in_json}}}]}}'
+        if "requeue" in argv and (state == "RUNNING" or "Incomplete" not in argv):
+            requeues.append(argv)
+        return f"JobId=7 JobName=x\n   JobState={next(states, state)} Restarts={len(requeues)}"
+
+    monkeypatch.setattr(slurm_job, "_ask", scontrol)
+    monkeypatch.setattr(slurm_job, "changes_to_avoid", lambda *_: [])
+    monkeypatch.setattr(slurm_job.signal, "signal", lambda *_: None)
+    slurm_job.main("requeue")
+    assert len(requeues) == is_requeued
 
 
 def changes_after(at_fault, needed=2, nodes=(), started_with=0, **fields):

@@ -50,21 +50,40 @@ def _grace_seconds(job: dict[str, str]) -> float:
 
 
 def _requeue(at_fault: Sequence[str]) -> None:
-    """Slurm, or another of the job's nodes, may have been quicker."""
+    """Slurm requeues even a job that was cancelled, so one that has ended gets a second look."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the requeue sends it to us too
     job, changes = _job(), []
     if not news_of(job).is_a_batch_job:
         raise RayrigError("Slurm requeues only batch jobs")
     with contextlib.suppress(RayrigError):
         changes = changes_to_avoid({*at_fault}, job, int(os.environ.get("SLURM_JOB_NUM_NODES") or 0), _ask)
-    if job.get("JobState") != "CANCELLED" and not _has_been_requeued(job):
-        try:
-            _ask("scontrol", "requeue", _id())
-        except RayrigError:
-            if not _has_been_requeued(_job()):
-                raise
+    if not _has_been_requeued(job):
+        _ask_for_a_requeue("Incomplete")  # it does nothing to a job that has ended
+        job = _job()
+    if not _has_been_requeued(job):
+        if _is_cancelled(job):
+            return
+        _ask_for_a_requeue()
     if changes:
         _update(*changes)
+
+
+def _ask_for_a_requeue(*options: str) -> None:
+    """Slurm, or another of the job's nodes, may have been quicker."""
+    try:
+        _ask("scontrol", "requeue", *options, _id())
+    except RayrigError:
+        if not _has_been_requeued(_job()):
+            raise
+
+
+def _is_cancelled(job: dict[str, str]) -> bool:
+    """While any of its processes lives, a job that has ended shows as COMPLETING. Only the JSON says how it ended."""
+    if job.get("JobState") == "COMPLETING":
+        with contextlib.suppress(RayrigError, msgspec.DecodeError, LookupError):  # not every Slurm has JSON
+            shown = msgspec.json.decode(_ask("scontrol", "--json", "show", "job", _id()))
+            return "CANCELLED" in shown["jobs"][0]["job_state"]
+    return job.get("JobState") == "CANCELLED"
 
 
 def _has_been_requeued(job: dict[str, str]) -> bool:
