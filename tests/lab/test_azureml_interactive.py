@@ -164,7 +164,7 @@ with rayrig.cluster(on="azureml", compute="cpu", nodes=1, head_here={head_here})
 def test_a_command_here_carries_on_without_a_node_that_never_came():
     with workspace() as azure:
         azure.nodes.absent = {0}
-        sizes = "--nodes 2 --min-nodes 1 --start-timeout 10"
+        sizes = "--nodes 2 --min-nodes 1 --start-timeout 20"
         ran = azure.shell(f"rayrig run --on azureml --compute cpu --head-here {sizes} -- python $P/everywhere.py")
         assert ran.result() == ["login", "node2"]
         assert "carrying on with 2 nodes: rank 0: did not join" in ran.err and azure.job.was_cancelled

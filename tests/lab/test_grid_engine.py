@@ -70,6 +70,8 @@ def test_a_cluster_grows_by_a_job_that_ends_when_its_node_is_idle():
     script = run(
         f"rayrig run {SGE} --rehearse mi210:1 --max-nodes 2 --release-after 2s -- python $P/growing.py actors", "login"
     )
+    script.says("gave back")
+    Path("/home/alice/end").touch()
     assert script.result()
     assert "1 node given back" in script.err
     until(lambda: not sh("qstat -u alice"), "the jobs' end")

@@ -17,7 +17,7 @@ def jobs():
 @pytest.mark.lab(5)
 def test_only_nodes_that_hold_nothing_are_given_back():
     script = run(
-        f"rayrig run --on slurm --name tail --nodes 5 {SMALL} --release-after 6s -- python $P/sweep_tail.py", "login"
+        f"rayrig run --on slurm --name tail --nodes 5 {SMALL} --release-after 15s -- python $P/sweep_tail.py", "login"
     )
     script.says("gave back node5")
     assert jobs() == {"1": "node[1-4]"}
@@ -54,6 +54,8 @@ def test_a_job_of_the_users_own_grows_for_each_kind_of_demand_and_shrinks_again(
     flags = "--max-nodes 2 --release-after 2s --wrap env"
     job = Batch(f"rayrig run {flags} -- python $P/growing.py group size", "-c9 --gres=gpu:1 --time=20")
     assert job.results(2) == [2, 2]
+    until(lambda: job.err.count("gave back") == 2, lambda: f"both added nodes to go from {job}")
+    Path("/home/alice/end").touch()
     assert "2 nodes given back" in job.succeeds().err and "no node was added" not in job.err
     until(lambda: not jobs(), "the added jobs' end")
 

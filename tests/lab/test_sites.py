@@ -53,6 +53,7 @@ def test_a_restart_stays_in_the_step_and_never_takes_another():
     assert facts(job.results(2)[1], "step", "key") == [["0", "100"]] * 2
     process("-m rayrig._agent", "node2").kill()
     job.says("requeueing the job")
+    until(lambda: "Restarts=1" in sh(f"scontrol show job {job.job}"), "the requeue")
     sh(f"scancel {job.job}")
     until(lambda: not sh("squeue -h"), "an empty queue")
 

@@ -97,6 +97,7 @@ def test_files_that_hang_or_vanish_stall_nothing_and_a_killed_run_has_a_report()
     until(lambda: busy() == [None, None, 87], busy, 30)
     until(busy_hours, "busy time in the samples", 30)
     chaos.kill_at_once("node1")
+    job.process.kill()  # nsenter has stopped with its child
     job.wait()
 
     report = lab.run("rayrig report --json", host="login").json()

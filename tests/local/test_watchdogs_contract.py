@@ -19,7 +19,7 @@ import time, ray, rayrig
 
 cluster = rayrig.attach()
 assert rayrig.attach() is cluster is rayrig.attach("x")
-actor = ray.remote(type("Worker", (), {"work": lambda self: time.sleep(12)})).remote()
+actor = ray.remote(type("Worker", (), {"work": lambda self: time.sleep(16)})).remote()
 print(ray.get(actor.work.remote()), flush=True)
 try:
     time.sleep(150)  # until the cluster has been idle
@@ -46,10 +46,10 @@ def test_an_impossible_request_ends_only_the_programs_that_are_blocked_on_it(run
 
 def test_a_working_actor_is_not_idle_and_after_the_end_ray_raises(run, tmp_path):
     (tmp_path / "notebook.py").write_text(NOTEBOOK)
-    script = run("rayrig up --name x --idle 8s >/dev/null && python notebook.py").succeeds()
+    script = run("rayrig up --name x --idle 12s >/dev/null && python notebook.py").succeeds()
     assert script.out.startswith("None\n") and script.out.endswith("the cluster has ended\n")
     until(lambda: run("rayrig ls --all --json").json()["clusters"][0]["reason"] == "idle", "the record")
-    assert "idle for 8s" in run("rayrig logs").succeeds().err
+    assert "idle for 12s" in run("rayrig logs").succeeds().err
 
 
 def test_metrics_need_the_token_and_a_dashboard_that_dies_is_started_again(run):

@@ -1,6 +1,10 @@
-"""growing.py KIND...: each of Ray's ways to ask for a second node's GPU. The next begins when that node has gone."""
+"""growing.py KIND...: each of Ray's ways to ask for a second node's GPU. The next begins when that node has gone.
+
+It ends when the file `end` appears.
+"""
 
 import json
+import os
 import socket
 import sys
 import time
@@ -42,3 +46,5 @@ ray.init()
 for kind in sys.argv[1:]:
     print("RESULT", json.dumps(globals()[kind]()), flush=True)
     wait_for_nodes(1)
+while not os.path.exists("end"):
+    time.sleep(0.1)
