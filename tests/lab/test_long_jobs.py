@@ -296,23 +296,28 @@ def test_a_job_that_was_told_to_end_is_not_requeued_when_its_agent_is_then_kille
     until(lambda: not sh("squeue -h"), "the job to leave the queue")
 
 
-@pytest.mark.lab(2)
-@pytest.mark.parametrize("who", ["the submitter", "a script"])
-def test_a_cancellation_just_before_the_requeue_holds(who):
-    """rayrig asks `sinfo` between its last look at the job and the requeue."""
-    write("sinfo", f'#!/bin/sh\n[ -z "$SLURM_JOB_ID" ] || scancel $SLURM_JOB_ID\nexec {sh("command -v sinfo")} "$@"\n')
+@pytest.mark.parametrize(
+    "job_id",
+    [
+        pytest.param("1", marks=pytest.mark.lab(2), id="a followed job"),
+        pytest.param("1_1", marks=pytest.mark.lab(2, LAB_SLURM="24.11"), id="a task of an array"),
+    ],
+)
+def test_a_cancellation_just_before_the_requeue_holds(job_id):
+    """rayrig asks `sinfo` between its first look at the job and the requeue."""
+    write("sinfo", f'#!/bin/sh\n[ -z "$SLURM_JOB_ID" ] || scancel {job_id}\nexec {sh("command -v sinfo")} "$@"\n')
     sh("chmod +x /home/alice/sinfo")
-    path, rest = "PATH=/home/alice:$PATH", f"--restarts 1 -- {UNTIL_THE_SECOND}"
-    is_followed = who == "the submitter"
-    job = (
-        run(f"{path} {SUBMIT} --nodes 2 {rest}", "login")
-        if is_followed
-        else Batch(f"{path} rayrig run {rest}", "-N2 --no-kill")
-    )
+    path, rest, is_followed = "PATH=/home/alice:$PATH", f"--restarts 1 -- {UNTIL_THE_SECOND}", job_id == "1"
+    if is_followed:
+        job = run(f"{path} {SUBMIT} --nodes 2 {rest}", "login")
+    else:
+        job = Batch(f"{path} exec rayrig run {rest}", "-N2 --no-kill --array=1-2%1")
     job.results()
+    if not is_followed:
+        sh("scontrol hold 1_2")  # it has the array's own id by now, so Slurm lists it before ours
     chaos.crash("node2")
     until(lambda: not sh("squeue -h -t R,CG"), lambda: f"the end of the attempt of {job}")
-    assert sh("squeue -h -t all -o %T") == "CANCELLED"
+    assert sh(f"squeue -h -t all -j {job_id} -o %T") == "CANCELLED"
     assert not is_followed or job.wait() == 125, job
     assert reasons() == [["cancelled"]]
 

@@ -1,5 +1,7 @@
 """What is read from Slurm about a job, and which hosts it is told to avoid."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -38,34 +40,40 @@ def test_a_job_without_a_limit_has_the_grace_time_of_its_partition_or_qos(monkey
 
 
 @pytest.mark.parametrize(
-    ("state", "in_json", "is_requeued"),
+    ("states", "has_json", "is_requeued"),
     [
-        ("RUNNING", None, True),
-        ("CANCELLED", None, False),
-        ("COMPLETING", '["CANCELLED", "COMPLETING"]', False),
-        ("COMPLETING", '["TIMEOUT", "COMPLETING"]', True),
-        ("COMPLETING", None, True),
+        (["RUNNING"], False, True),
+        (["CANCELLED"], False, False),
+        (["CANCELLED", "COMPLETING"], True, False),
+        (["TIMEOUT", "COMPLETING"], True, True),
+        (["TIMEOUT", "COMPLETING"], False, True),
     ],
 )
-def test_a_job_that_ends_after_our_look_is_requeued_unless_it_is_known_as_cancelled(
-    monkeypatch, state, in_json, is_requeued
+@pytest.mark.parametrize("of_another_task", ["CANCELLED", "PENDING"])
+def test_a_job_that_ends_just_as_it_is_requeued_runs_again_unless_it_was_cancelled(
+    monkeypatch, states, has_json, of_another_task, is_requeued
 ):
-    states, requeues = iter(["RUNNING"]), []
+    job = {"JobState": "RUNNING", "Restarts": 0}
 
     def scontrol(*argv):
         if "--json" in argv:
-            if not in_json:
+            if not has_json:
                 raise RayrigError("unrecognized option")
-            return f'{{"jobs": [{{"job_state": {in_json}}}]}}'
-        if "requeue" in argv and (state == "RUNNING" or "Incomplete" not in argv):
-            requeues.append(argv)
-        return f"JobId=7 JobName=x\n   JobState={next(states, state)} Restarts={len(requeues)}"
+            tasks = [{"job_id": 6, "job_state": [of_another_task]}, {"job_id": 7, "job_state": states}]
+            return json.dumps({"jobs": tasks})
+        if "requeue" in argv:
+            job["JobState"] = states[-1]
+            job["Restarts"] += states == ["RUNNING"] or "Incomplete" not in argv
+        if "update" in argv and not job["Restarts"]:
+            raise RayrigError("Job is no longer pending execution")
+        job["is_updated"] = job.get("is_updated") or "ExcNodeList=n1" in argv
+        return "JobId=7 JobName=x\n   JobState={JobState} Restarts={Restarts}".format(**job)
 
     monkeypatch.setattr(slurm_job, "_ask", scontrol)
-    monkeypatch.setattr(slurm_job, "changes_to_avoid", lambda *_: [])
+    monkeypatch.setattr(slurm_job, "changes_to_avoid", lambda *_: ["ExcNodeList=n1"])
     monkeypatch.setattr(slurm_job.signal, "signal", lambda *_: None)
-    slurm_job.main("requeue")
-    assert len(requeues) == is_requeued
+    slurm_job.main("requeue", "n1")
+    assert job["Restarts"] == job["is_updated"] == is_requeued
 
 
 def changes_after(at_fault, needed=2, nodes=(), started_with=0, **fields):

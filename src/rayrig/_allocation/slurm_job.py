@@ -59,13 +59,14 @@ def _requeue(at_fault: Sequence[str]) -> None:
         changes = changes_to_avoid({*at_fault}, job, int(os.environ.get("SLURM_JOB_NUM_NODES") or 0), _ask)
     if not _has_been_requeued(job):
         _ask_for_a_requeue("Incomplete")  # it does nothing to a job that has ended
+        with contextlib.suppress(RayrigError):  # at once, since Slurm kills us when the script has ended
+            _update(*changes)
         job = _job()
     if not _has_been_requeued(job):
         if _is_cancelled(job):
             return
         _ask_for_a_requeue()
-    if changes:
-        _update(*changes)
+    _update(*changes)
 
 
 def _ask_for_a_requeue(*options: str) -> None:
@@ -81,8 +82,8 @@ def _is_cancelled(job: dict[str, str]) -> bool:
     """While any of its processes lives, a job that has ended shows as COMPLETING. Only the JSON says how it ended."""
     if job.get("JobState") == "COMPLETING":
         with contextlib.suppress(RayrigError, msgspec.DecodeError, LookupError):  # not every Slurm has JSON
-            shown = msgspec.json.decode(_ask("scontrol", "--json", "show", "job", _id()))
-            return "CANCELLED" in shown["jobs"][0]["job_state"]
+            whole_array = msgspec.json.decode(_ask("scontrol", "--json", "show", "job", _id()))["jobs"]
+            return any("CANCELLED" in it["job_state"] for it in whole_array if str(it["job_id"]) == job["JobId"])
     return job.get("JobState") == "CANCELLED"
 
 
@@ -124,7 +125,8 @@ def _job() -> dict[str, str]:
 
 
 def _update(*changes: str) -> None:
-    _ask("scontrol", "update", f"JobId={_id()}", *changes)
+    if changes:
+        _ask("scontrol", "update", f"JobId={_id()}", *changes)
 
 
 def _ask(*argv: str) -> str:

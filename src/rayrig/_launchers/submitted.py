@@ -179,7 +179,7 @@ class Submitted:
             return
         with contextlib.suppress(RayrigError):  # another was quicker, or the next look tries again
             if record.has_a_restart_left:
-                self._scheduler.requeue(record.route, [job.lost_host])
+                self._scheduler.requeue(record.route, [job.lost_host], unless_ended=True)  # it may just be cancelled
             else:
                 self._scheduler.cancel(record.route)
                 records.update(record, lambda it: it.ended(Ending.of_a_host_given_up(job.lost_host)))

@@ -56,7 +56,7 @@ class Scheduler(Protocol):
     def cancel(self, route: Route, signal: str | None = None) -> None:
         """With a signal's name, only send that."""
 
-    def requeue(self, route: Route, at_fault: Sequence[str]) -> bool:
+    def requeue(self, route: Route, at_fault: Sequence[str], *, unless_ended: bool = False) -> bool:
         """Run a job again, under its id and away from those hosts. False if this scheduler cannot."""
         return False
 

@@ -72,9 +72,9 @@ class Slurm(Scheduler):
     def release(self, route: Route) -> None:
         _ask("scontrol", *_where(route), "release", route.job_id or "")
 
-    def requeue(self, route: Route, at_fault: Sequence[str]) -> bool:
+    def requeue(self, route: Route, at_fault: Sequence[str], *, unless_ended: bool = False) -> bool:
         ask, job_id = _asking(_where(route)), route.job_id or ""
-        ask("scontrol", "requeue", job_id)
+        ask("scontrol", "requeue", *["Incomplete"] * unless_ended, job_id)
         try:
             job = parse_job(ask("scontrol", "show", "job", job_id))
             if changes := changes_to_avoid({*at_fault}, job, 0, ask):
