@@ -107,7 +107,7 @@ async def keep_dialling(find: Callable[[], Contact | None], seconds: float) -> C
     while (left := deadline - time.monotonic()) > 0:
         if contact := find():
             try:
-                return await dial(contact, min(left, 20))
+                return await dial(contact, min(max(left, 2), 20))  # a shorter try would hide the real trouble
             except UnreachableError as error:
                 trouble = str(error)
         await asyncio.sleep(pause * random.uniform(0.5, 1))
