@@ -60,7 +60,8 @@ def test_output_is_shown_while_the_job_runs(azure, shell):
     azure.job.status = "Running"
     azure.job.log().write_bytes("one\n\N{SNOWMAN}".encode()[:-1])
     ran.says("one\n")
-    azure.job.log().write_bytes("one\n\N{SNOWMAN} two\n".encode())
+    with azure.job.log().open("ab") as log:
+        log.write("\N{SNOWMAN}".encode()[-1:] + b" two\n")
     azure.job.end("Completed")
     assert ran.succeeds().out == "one\n\N{SNOWMAN} two\n"
 

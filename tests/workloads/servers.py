@@ -8,7 +8,6 @@ import json
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -22,14 +21,15 @@ from azure.core.credentials import AccessToken
 from azure.storage.blob import BlobServiceClient, generate_container_sas
 from support.running import until
 
+from rayrig._host import network
+
 ACCOUNT = "testlake"
 KEY = base64.b64encode(b"a key that no log may show".ljust(64, b"~")).decode()
 PASSWORD = "password-that-no-log-may-show"
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    return network.free_ports(1)[0]
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ def test_a_grid_is_interrupted_and_resumed(run, tmp_path):
             num_workers: 0
             num_sgd_iter: {grid_search: [1, 2]}
             train_batch_size: 128
-            min_iter_time_s: 1
+            min_iter_time_s: 2
     """)
     (tmp_path / "grid.yaml").write_text(grid + grid.replace("grid:", "later:"))
     folder = tmp_path / "ray_results/grid"
