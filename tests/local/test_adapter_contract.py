@@ -50,19 +50,8 @@ def test_forked_workers_behave_like_plain_ones(run, tmp_path, flags):
     assert "a line from a worker" in script.out
 
 
-def test_the_next_gpu_task_finds_a_worker_waiting(run, tmp_path):
-    (tmp_path / "job.py").write_text(
-        "import json, os, time, ray\n"
-        "pid = ray.remote(num_gpus=1)(lambda: os.getpid())\n"
-        "ray.init(runtime_env={'env_vars': {'A': 'a'}})\n"
-        "first = ray.get(pid.remote())\n"
-        "folder = os.path.join(json.loads(os.environ['_RAYRIG_NODE'])['folder'], 'ray/session_latest/logs')\n"
-        "started = lambda: {int(it[:-4].rpartition('-')[2]) for it in os.listdir(folder) if it[:7] == 'worker-'}\n"
-        "while not (spares := started() - {first}):\n"
-        "    time.sleep(0.05)\n"
-        "print('RESULT', json.dumps(ray.get(pid.remote()) in spares))\n"
-    )
-    assert run("rayrig run --cpus 4 --rehearse mi210:2 -- python job.py").result()
+def test_the_next_gpu_task_finds_a_worker_waiting(run):
+    assert run("rayrig run --cpus 4 --rehearse mi210:2 -- python $P/spare_workers.py").result()[-3:] == [True] * 3
 
 
 def test_the_queue_is_read(run):

@@ -24,10 +24,15 @@ def run(function, **options):
 
 ray.init()
 seen = {"none": [run(look), run(look)], "first child": run(look_from_a_child, num_gpus=1)}
-group = ray.util.placement_group([{"GPU": 1, "CPU": 1}])
-seen["in a group"] = run(look, num_gpus=1, scheduling_strategy=PlacementGroupSchedulingStrategy(group))
+# Either group may get the first child's GPU. That one stays, so that the second child gets the other.
+groups = {}
+for name in ("in a group", "in another"):
+    group = ray.util.placement_group([{"GPU": 1, "CPU": 1}])
+    seen[name] = run(look, num_gpus=1, scheduling_strategy=PlacementGroupSchedulingStrategy(group))
+    groups[seen[name]["ids"] == seen["first child"]["ids"]] = group
+ray.util.remove_placement_group(groups[False])
 seen["second child"] = run(look_from_a_child, num_gpus=1)
-ray.util.remove_placement_group(group)
+ray.util.remove_placement_group(groups[True])
 eager = {"env_vars": {"PYTHONPATH": f"{os.path.abspath('eager')}:{os.path.dirname(labgpu.__file__)}"}}
 try:
     run(look, num_gpus=1, runtime_env=eager)
