@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import subprocess
 import sys
@@ -18,12 +19,13 @@ from rayrig._clusters.sight import Sighting
 from rayrig._clusters.summary import summary
 from rayrig._errors import RayrigError
 from rayrig._host import records
+from rayrig._links import fetching, patterns
+from rayrig._links.results import Written
 from rayrig._model.launch import Launch
 from rayrig._settings import Settings, resolve
-from rayrig._via import fetching, messages, notes, patterns, sending, snapshots
+from rayrig._via import job, messages, notes, sending, snapshots
 from rayrig._via.connection import connected
 from rayrig._via.hosts import Hosts
-from rayrig._via.messages import Written
 from rayrig._via.notes import Note, Site
 from rayrig._via.session import ask
 
@@ -194,7 +196,7 @@ def test_odd_names_travel_both_ways_under_a_login_shell_that_talks(far, monkeypa
         assert read(there) == dict.fromkeys(ODD_NAMES, "sent")
         sent = note(key=KEY, fetch=(".",))
         write(there, dict.fromkeys(ODD_NAMES, "written"))
-        fetching.fetch(connection, sent)
+        job.fetch(connection, sent)
     assert read(Path.cwd()) == dict.fromkeys(ODD_NAMES, "written")
     out, err = capfd.readouterr()
     assert (out, len(err.splitlines())) == ("", 1), err
@@ -247,7 +249,7 @@ def test_results_that_were_too_large_to_send_are_still_replaced(far):
     with connected(Site("far")) as connection:
         write(send(connection, far, KEY), {"model": "new"})
         write(Path.cwd(), {"model": "old one"})
-        fetching.fetch(connection, note(key=KEY, fetch=("model",), held_back_results=True, sent_at=time.time() + 1))
+        job.fetch(connection, note(key=KEY, fetch=("model",), held_back_results=True, sent_at=time.time() + 1))
     assert read(Path.cwd()) == {"model": "new"}
 
 
@@ -290,15 +292,47 @@ def test_a_host_that_cannot_be_reached_leaves_its_runs_unknown_until_they_are_fo
     assert (command("down", "--force").returncode, notes.load_all()) == (0, [])
 
 
-def test_results_are_what_the_job_wrote_and_links_that_stay_inside(snapshot, capfd):
+def test_results_are_what_the_job_wrote_and_links_that_stay_inside(snapshot):
     write(snapshot, {"out/new": "1", "out/__pycache__/x.pyc": "", "steps/9/model": "2", "unasked": ""})
     (snapshot / "latest").symlink_to(snapshot / "steps/9")
     (snapshot / "out/away").symlink_to("../../..")
     os.mkfifo(snapshot / "out/pipe")
-    found = snapshots.results(KEY, ["out", "latest/model", "job.py", "missing"])
-    assert [(it.name, it.target) for it in found] == [("latest", "steps/9"), ("out/new", None), ("steps/9/model", None)]
-    err = capfd.readouterr().err
-    assert "--fetch missing" in err and "not fetching out/away, out/pipe" in err
+    found = snapshots.results_of(KEY, ["out", "latest/model", "job.py", "missing"])
+    written = [(it.name, it.target) for it in found.written]
+    assert written == [("latest", "steps/9"), ("out/new", None), ("steps/9/model", None)]
+    assert (found.unreadable, found.unmatched, found.others) == (["out/away", "out/pipe"], ["missing"], 1)
+
+
+def test_a_folder_that_cannot_be_read_hides_no_other_result(snapshot, monkeypatch):
+    write(snapshot, {"out/new": "1", "locked/x": "", "out/locked/x": ""})
+    monkeypatch.setattr(os, "access", lambda path, _: Path(path).name != "locked")  # root may read anything
+    found = snapshots.results_of(KEY, ["out"])
+    assert ([it.name for it in found.written], found.unreadable) == (["out/new"], ["out/locked"])
+
+
+def test_large_files_and_many_files_travel_both_ways(far):
+    model = random.Random(0).randbytes(20 << 20)
+    write(Path.cwd(), {f"src/{number}": "" for number in range(5000)}).joinpath("data").write_bytes(model)
+    with connected(Site("far")) as connection:
+        there = send(connection, far, KEY)
+        assert len(os.listdir(there / "src")) == 5000
+        write(there, {f"out/{number}": "" for number in range(2000)}).joinpath("data").rename(there / "out/model")
+        job.fetch(connection, note(key=KEY, fetch=("out",)))
+    assert (len(os.listdir("out")), Path("out/model").read_bytes() == model) == (2001, True)
+
+
+def test_a_result_that_does_not_arrive_is_an_error_and_the_rest_comes(far, capfd):
+    with connected(Site("far")) as connection:
+        there = write(send(connection, far, KEY), {"out/a": "1", "out/b": "2", "unasked": ""})
+        Path("out/b").mkdir(parents=True)
+        with pytest.raises(RayrigError) as raised:
+            job.fetch(connection, note(key=KEY, fetch=("out", "misspelt", "*.csv")))
+    assert read(Path.cwd()) == {"out/a": "1"}
+    assert raised.value.remedy.splitlines() == [
+        f"out/b stayed in far:{there}: that is a folder here",
+        "the job has left nothing that --fetch misspelt names",
+    ]
+    assert capfd.readouterr().err.splitlines()[-1] == f"rayrig: the job has written 1 other file in far:{there}"
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,7 @@ from rayrig._host import lineage, records
 from rayrig._host.network import host_name
 from rayrig._host.output import write_all
 from rayrig._host.threads import in_thread
-from rayrig._links import folder, messages
+from rayrig._links import collecting, folder, messages
 from rayrig._links.messages import Detach, Event, Failed, FolderWanted, Input, Order, Output, Ready, Resize, Said, Taken
 from rayrig._model.failure import Failure, failure_of
 from rayrig._model.ticket import Ticket
@@ -28,7 +28,7 @@ from rayrig._model.ticket import Ticket
 
 class LinkConsole(Console):
     def __init__(self) -> None:
-        self._orders, self._events = os.fdopen(os.dup(0), "rb"), os.dup(1)
+        self._orders, self.events = os.fdopen(os.dup(0), "rb"), os.dup(1)
         self._writing = threading.Lock()
         self._is_ready = self._is_detached = self._has_terminal = False
         _redirect(0, os.devnull, os.O_RDONLY)
@@ -88,7 +88,7 @@ class LinkConsole(Console):
     def _write(self, event: Event) -> None:
         with self._writing:
             if not self._is_detached or isinstance(event, Taken):
-                write_all(self._events, messages.event_line(event))
+                write_all(self.events, messages.event_line(event))
 
     def _read_orders(self) -> Iterator[Order]:
         with contextlib.suppress(OSError, msgspec.DecodeError):
@@ -128,6 +128,8 @@ def main() -> int:
         ticket = console.read_ticket()
         if ticket is None:
             return 0
+        if ticket.role == "collector":
+            return collecting.send(ticket, console.events)
         if scheduled := _allocation.own_host(os.environ):
             if scheduled[0] == ticket.berth_on:
                 return berth.serve(ticket.id)

@@ -41,7 +41,7 @@ def of_a_guest(ticket: Ticket, access: Access, scratch: Path) -> dict[str, str]:
     environ["PYTHONPATH"] = with_boot(environ.get("PYTHONPATH"))
     start["environ"] = heads | {name: value for name, value in environ.items() if _is_of_one_step(name)}
     start["environ"] |= {name: value for name, value in access.environ.items() if value is not None}
-    if ticket.folder and ticket.folder.copy == os.getcwd():  # other nodes have only the copy from `up`
+    if ticket.folder and ticket.folder.copy == os.path.dirname(os.getcwd()):  # other nodes have only the copy from `up`
         start["folder"] = os.getcwd()
     masks: Changes = {name: own[name] for name in MASKS if name in own and name not in ticket.settings.env}
     if masks and ticket.record and ticket.record.provider == "local":  # elsewhere they are a scheduler's

@@ -35,8 +35,8 @@ class HeadLostError(ClusterError):
 
 class Crew:
     def __init__(self, ticket: Ticket, shells: Sequence[Shell], *, in_foreground: bool, ships_folder: bool) -> None:
-        self._shipper = Shipper(ticket.name) if ships_folder else None
-        self._ticket = replace(ticket, folder=self._shipper.folder) if self._shipper else ticket
+        self.shipper = Shipper(ticket.name) if ships_folder else None
+        self._ticket = replace(ticket, folder=self.shipper.folder) if self.shipper else ticket
         self._shells, self._in_foreground = shells, in_foreground
         self._links: list[Link] = []
         self._tasks: list[asyncio.Task[None]] = []
@@ -99,8 +99,8 @@ class Crew:
         if not await self._are_ready(awaited, seconds):
             hosts = ",".join(host for link in awaited if not link.is_ready.is_set() for host in link.shell.hosts)
             raise ClusterError(Failure(phase="meet", host=hosts[:200], cause="rayrig did not start in time"))
-        if self._shipper and not ticket.settings.restarts:  # a host that is started again needs it again
-            self._shipper.close()
+        if self.shipper and not ticket.settings.restarts:  # a host that is started again needs it again
+            self.shipper.close()
         self.ready = self._first_ready
         if ticket.output == "detached":
             await self._detach()
@@ -154,8 +154,8 @@ class Crew:
             match event:
                 case messages.Listening(contact):
                     self._call_workers(contact)
-                case messages.FolderWanted() if self._shipper:
-                    self._in_background(self._shipper.send(link))
+                case messages.FolderWanted() if self.shipper:
+                    self._in_background(self.shipper.send(link))
                 case messages.Said(text, is_passing):
                     (progress if is_passing else say)(text)
                 case messages.Ready() if link is first:
@@ -227,8 +227,8 @@ class Crew:
     async def _release(self, ending: Ending) -> None:
         self._end(ending.status)
         self._tasks[0].cancel()  # the start, if that is still going on
-        if self._shipper:
-            self._shipper.close()
+        if self.shipper:
+            self.shipper.close()
         await asyncio.gather(*(link.close(_PARTING_SECONDS) for link in self._links))
         for text in (text for link in self._links for text in link.parting_words()):
             say(text)

@@ -3,18 +3,22 @@
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from rayrig._agent.signals import handled_by
 from rayrig._clusters.find import claim
+from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host.threads import Apart
 from rayrig._launchers import additions, terminal
 from rayrig._launchers.crew import Crew
 from rayrig._launchers.describe import describe
 from rayrig._launchers.plan import Started
+from rayrig._links import collecting
 from rayrig._model.ticket import Shell, Ticket
+from rayrig._say import say
 
 
 class Direct:
@@ -49,16 +53,26 @@ class Direct:
 
             return keeper.keep(ticket, Console())
         crew = Crew(ticket, self._shells, in_foreground=True, ships_folder=self._ships_folder)
+        sent_at = time.time()
         with terminal.restored():
             apart = Apart(crew.run())
             with handled_by(lambda number: apart.call(crew.on_signal, number), signal.SIGWINCH):
                 while not apart.wait(0.2):  # a signal may be given to the other thread, and wake nobody
                     pass
         self.record = crew.record
+        if crew.shipper and crew.ready and ticket.settings.fetch:
+            try:
+                collecting.fetch(ticket, crew.shipper, sent_at)
+            except RayrigError as error:
+                say(f"error: {error}")
+                return apart.outcome.result() or 1
         return apart.outcome.result()
 
     def start(self, *, wait: bool = True) -> Started:
         ticket = self._ticket
+        if ticket.settings.fetch and self._ships_folder:
+            remedy = "Leave out --detach or --fetch. `rayrig logs` on each host says where its files are."
+            raise RayrigError("over ssh, nobody would fetch for a detached job", remedy, status=USAGE_STATUS)
         if is_held := ticket.owned or ticket.role in ("driver", "stopper"):
             ticket = replace(ticket, parent_pid=os.getpid() if self._is_local else None)
         else:

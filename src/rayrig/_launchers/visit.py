@@ -25,9 +25,10 @@ def command_on_head(
     """`run`: its id, if it has one already."""
     size = None if detach else terminal.size()
     env = {"TERM": os.environ["TERM"]} if size and "TERM" in os.environ else {}
-    launch = Launch.new(Settings(env=env | settings.env), cluster.name, command=command)
+    launch = Launch.new(Settings(env=env | settings.env, fetch=settings.fetch), cluster.name, command=command)
     launch = replace(launch, id=run or launch.id)
-    route = replace(cluster.route.without_secrets, launcher="here")  # the job is not this command's to cancel
+    # The job is not this command's to cancel.
+    route = replace(cluster.route.without_secrets, launcher="here", preamble=cluster.route.preamble)
     record = records.new(launch, cluster.provider, within=cluster.name, route=route, attempt=cluster.attempt)
     return _on_head(cluster, Ticket.of(launch, "guest", record=record, terminal=size))
 
@@ -50,7 +51,8 @@ def _on_head(cluster: ClusterRecord, ticket: Ticket) -> Plan:
     ticket, route = replace(ticket, contact=cluster.contact), cluster.route
     if route.start_agent:
         environ, is_ssh = slurm.for_a_step(os.environ), route.start_agent[0] == "ssh"
-        head = Shell(argv=route.start_agent, hosts=(cluster.host or "",), environ=environ, is_ssh=is_ssh)
+        hosts = (cluster.host or "",)
+        head = Shell(argv=route.start_agent, hosts=hosts, preamble=route.preamble, environ=environ, is_ssh=is_ssh)
         ticket = replace(ticket, folder=WorkingFolder(path=os.getcwd()))
         return Direct(ticket, head, ships_folder=bool(route.host and ticket.command))
     if not same_host(cluster.host or "", host_name()):

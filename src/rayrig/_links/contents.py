@@ -1,5 +1,8 @@
 """What travels of a folder, over ssh and to Azure alike. Secrets never do."""
 
+import contextlib
+import hashlib
+import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -11,7 +14,7 @@ from rayrig._host import files
 from rayrig._model.text import printable
 from rayrig._say import say
 from rayrig._settings.file import sets_env
-from rayrig._units import format_size, listed
+from rayrig._units import MIB, format_size, listed
 
 _SECRET = re.compile(
     r"\.(ssh|gnupg|aws|azure|kube|docker|oci|config|local|huggingface|kaggle|ray|secrets?)|\.\w*_history"
@@ -22,6 +25,7 @@ _SECRET = re.compile(
 )
 _OF_A_COPY = re.compile(r"(~|\.(bak|backup|old|orig|save|sw[op]|amltmp))$", re.IGNORECASE)  # as editors leave them
 _MAY_BE_A_KEY = (".pem", ".key")
+_MOST_FILES_COMPARED, _MOST_BYTES_COMPARED = 100_000, 32 * MIB  # a shared folder may hold a whole data set
 # The settings travel by themselves, and their file can hold the values of `env`.
 _NOT_NEEDED = re.compile(r"\.(git|hg|cache|mypy_cache|tox|ipynb_checkpoints)|__pycache__|node_modules|rayrig\.toml")
 
@@ -51,6 +55,26 @@ def of(folder: Path, rules: Rules) -> list[Path]:
         names = listed([printable(str(path.relative_to(folder))) for path in secrets])
         say(f"leaving behind what may hold secrets: {names}; --env passes a value on")
     return paths
+
+
+def fingerprint(folder: Path) -> str:
+    """Text by which two hosts tell whether they see one folder. Small files are read, since a copy can keep times."""
+    digest, unread = hashlib.sha256(), _MOST_BYTES_COMPARED
+    for path in itertools.islice(_project_files(folder), _MOST_FILES_COMPARED):
+        with contextlib.suppress(OSError):
+            entry = path.lstat()
+            digest.update(os.fsencode(f"{path}\0{entry.st_size} {entry.st_ctime_ns}\0"))
+            if entry.st_size <= min(unread, MIB):
+                digest.update(files.tail(path, MIB))
+                unread -= max(entry.st_size, 1 << 14)
+    return digest.hexdigest()
+
+
+def _project_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        needed = (it for it in folders if not (_NOT_NEEDED.fullmatch(it) or _is_environment(Path(parent, it))))
+        folders[:] = sorted(needed)
+        yield from (Path(parent, name) for name in sorted(names))
 
 
 def _walk(folder: Path, rules: Rules, barred: frozenset[Path], secrets: list[Path]) -> Iterator[Path]:

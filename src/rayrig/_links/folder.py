@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import io
+import json
 import os
 import shutil
 import tarfile
@@ -11,32 +12,43 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rayrig._errors import RayrigError
+from rayrig._host import files
 from rayrig._host.output import CHUNK_BYTES
-from rayrig._links import contents
+from rayrig._links import contents, results
 from rayrig._links.link import Link
-from rayrig._model.ticket import WorkingFolder
+from rayrig._model.ticket import Shell, WorkingFolder
 from rayrig._say import say
 from rayrig._units import MIB, format_size
 
+_WORK, _SENT = "work", "sent.json"  # in a host's copy
 _RULES = contents.Rules(500 * MIB, 100_000, "Start from a smaller folder, or from one that the hosts share.")
 
 
 class Shipper:
-    """Until it is closed, a marker file in the folder shows a host whether its folder of that name is ours."""
+    """Sends the working folder to each host that asks for it.
+
+    A host may have another folder of the same name, with older code. It knows ours by a marker file, which is there
+    until we are closed, or by a fingerprint if we cannot write one.
+    """
 
     def __init__(self, cluster: str) -> None:
         self._path, tag = Path.cwd(), os.urandom(4).hex()
-        self._marker, marker = self._path / f".rayrig-{tag}", None
-        with contextlib.suppress(OSError):
+        self._marker = self._path / f".rayrig-{tag}"
+        try:
             self._marker.touch(exist_ok=False)
-            marker = self._marker.name
-        self.folder = WorkingFolder(path=str(self._path), marker=marker, copy=f"/tmp/{cluster}-{tag}")
+            sign = {"marker": self._marker.name}
+        except OSError:
+            sign = {"fingerprint": contents.fingerprint(self._path)}
+        self.folder = WorkingFolder(path=str(self._path), copy=f"/tmp/{cluster}-{tag}", **sign)
+        self.recipients: list[Shell] = []
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._marker.unlink()
 
     async def send(self, link: Link) -> None:
+        if link.shell not in self.recipients:
+            self.recipients.append(link.shell)
         for start in [*range(0, len(self._packed), CHUNK_BYTES), len(self._packed)]:
             await link.feed(self._packed[start : start + CHUNK_BYTES])
 
@@ -62,21 +74,25 @@ def entered(folder: WorkingFolder | None, receive: Callable[[], Iterator[bytes]]
         yield
         return
     copy = Path(folder.copy)
+    if not (files.is_ours(copy) and (copy / _SENT).exists()):  # an agent that is started again finds its copy
+        _make_copy(receive(), copy)
+    os.chdir(copy / _WORK)
     try:
-        copy.mkdir(mode=0o700)
-    except OSError as error:
-        raise RayrigError(f"cannot create {copy} for the working folder: {error.strerror}") from None
-    unpacked = None
-    try:
-        _unpack(receive(), copy)
-        unpacked = _contents(copy)
-        os.chdir(copy)
         yield
     finally:
-        if unpacked is None or _contents(copy).items() <= unpacked.items():
-            shutil.rmtree(copy, ignore_errors=True)
+        if place := kept_copy(folder):
+            say(f"the job wrote to its copy of the working folder, which is kept at {host}:{place[0]}")
         else:
-            say(f"the job wrote to its copy of the working folder, which is kept at {host}:{copy}")
+            shutil.rmtree(copy, ignore_errors=True)
+
+
+def kept_copy(folder: WorkingFolder) -> tuple[Path, results.Stamps] | None:
+    """This host's copy and what it held at first, if the job has written to it."""
+    copy = Path(folder.copy or "")
+    if not (files.is_ours(copy) and (copy / _SENT).exists()):
+        return None
+    sent = json.loads((copy / _SENT).read_bytes())["stamps"]
+    return (copy / _WORK, sent) if results.changed(copy / _WORK, sent) else None
 
 
 def _is_shared(folder: WorkingFolder) -> bool:
@@ -84,11 +100,25 @@ def _is_shared(folder: WorkingFolder) -> bool:
         names = os.listdir(folder.path)  # which also refreshes NFS's idea of it
     except OSError:
         return False
-    return folder.marker is None or folder.marker in names
+    return folder.marker in names if folder.marker else folder.fingerprint == contents.fingerprint(Path(folder.path))
+
+
+def _make_copy(chunks: Iterator[bytes], copy: Path) -> None:
+    try:
+        copy.mkdir(mode=0o700)
+    except OSError as error:
+        raise RayrigError(f"cannot create {copy} for the working folder: {error.strerror}") from None
+    try:
+        _unpack(chunks, copy / _WORK)
+        (copy / _SENT).write_text(json.dumps({"version": 1, "stamps": results.stamps(copy / _WORK)}))
+    except BaseException:
+        shutil.rmtree(copy, ignore_errors=True)
+        raise
 
 
 def _unpack(chunks: Iterator[bytes], copy: Path) -> None:
     try:
+        copy.mkdir()
         with tempfile.TemporaryFile() as packed:
             packed.writelines(chunks)
             packed.seek(0)
@@ -97,8 +127,3 @@ def _unpack(chunks: Iterator[bytes], copy: Path) -> None:
                 archive.extractall(copy)
     except (OSError, tarfile.TarError) as error:
         raise RayrigError(f"cannot unpack the working folder in {copy}: {error}") from None
-
-
-def _contents(folder: Path) -> dict[Path, int]:
-    files = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    return {path: path.stat().st_mtime_ns for path in files}

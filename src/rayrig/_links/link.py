@@ -70,6 +70,7 @@ class Link:
         self._reading, _ = await loop.connect_read_pipe(
             lambda: asyncio.StreamReaderProtocol(self._lines), process.stdout
         )
+        self._orders.write(self.shell.first_input)
         return self
 
     @property

@@ -32,6 +32,10 @@ _FIND_PYTHON = (
     'exec "$python" -c "$borrow; $run" "$0"; done; '
     'echo "rayrig is not installed in any of: $*. Install it there, or name a Python with --python." >&2; exit 127'
 )
+# A profile must not eat our input.
+_AFTER_THE_PREAMBLE = (
+    """exec 9<&0 </dev/null bash -lc 'IFS= read -rd "" _lines <&9; eval "$_lines"; exec "$@" <&9 9<&-' "$0" "$@" """
+)
 _BEFORE_SETUP = (
     "declare -A _before; for _name in $(compgen -e); do _before[$_name]=${!_name}; done; _python=$(type -P python3)"
 )
@@ -56,11 +60,11 @@ def local(settings: Settings, label: str | None = None) -> Shell:
 def login(host: str, settings: Settings) -> Shell:
     """To a host that may have neither our files nor our Python."""
     command = _agent(settings, elsewhere=True)
-    if settings.setup:  # a login shell, since `module` and `conda` are defined in its profile
-        lines = setting_up(settings.setup, " </dev/null")
-        command = ("bash", "-lc", "\n".join([*lines, 'exec "$@"']), "rayrig", *command)
+    preamble = "\n".join(setting_up(settings.setup, " </dev/null")) if settings.setup else None
+    if preamble:  # in a login shell, since `module` and `conda` are defined in its profile
+        command = ("sh", "-c", _AFTER_THE_PREAMBLE, "rayrig", *command)
     argv = (*ssh.command(host), ssh.for_any_shell(command))
-    return Shell(argv=argv, hosts=(host.rpartition("@")[2],), is_ssh=True)
+    return Shell(argv=argv, hosts=(host.rpartition("@")[2],), preamble=preamble, is_ssh=True)
 
 
 def of_allocation(placement: Placement, settings: Settings) -> Shells:

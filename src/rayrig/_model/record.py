@@ -34,6 +34,7 @@ class Route(Struct, frozen=True, kw_only=True):
     site: str | None = None  # the scheduler's own name, since several can share a home folder
     host: str | None = None  # the head, as ssh knows it
     start_agent: tuple[str, ...] = ()  # the command that starts an agent on the head
+    preamble: str | None = None  # what that command reads first: the lines of --setup
     details: dict[str, str] = {}  # a scheduler's own
 
     @property
@@ -43,7 +44,8 @@ class Route(Struct, frozen=True, kw_only=True):
 
     @property
     def without_secrets(self) -> "Route":
-        return replace(self, details={name: it for name, it in self.details.items() if not name.startswith("private")})
+        details = {name: it for name, it in self.details.items() if not name.startswith("private")}
+        return replace(self, details=details, preamble=self.preamble and "")
 
 
 class Process(Struct, frozen=True):

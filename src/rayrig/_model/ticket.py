@@ -1,5 +1,6 @@
 """What an agent is told when it starts: the launch, and its own part in it."""
 
+import os
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -16,6 +17,7 @@ Role = Literal[
     "driver",  # a node that runs no tasks, so that a program on its host can connect
     "guest",  # runs a command on the head of a cluster that is up
     "stopper",  # ends the cluster, for a `down` that cannot reach the head's port
+    "collector",  # sends back what a job has written to this host's copy of the working folder
 ]
 
 
@@ -24,12 +26,17 @@ class Shell(Struct, frozen=True, kw_only=True):
 
     argv: tuple[str, ...]
     hosts: tuple[str, ...]
+    preamble: str | None = None  # lines that the command reads from stdin and runs first, since they may hold secrets
     environ: Changes = {}  # for the command
     carried: Changes = {}  # for its agents, where the command does not take the environment along
     is_ssh: bool = False  # its agents can outlive it, and their host may not have our files
     for_one: tuple[str, ...] = ()  # with several hosts: the command for just the one in the place of {host}
     berth_on: str | None = None  # the first host, where it has a task too; see `_agent/berth.py`
     names_ended_hosts: str | None = None  # a pattern for its stderr, where it goes on without those
+
+    @property
+    def first_input(self) -> bytes:
+        return b"" if self.preamble is None else os.fsencode(self.preamble) + b"\0"
 
     def only_on(self, host: str) -> "Shell":
         argv = tuple(word.replace("{host}", host) for word in self.for_one)
@@ -39,7 +46,8 @@ class Shell(Struct, frozen=True, kw_only=True):
 class WorkingFolder(Struct, frozen=True, kw_only=True):
     path: str
     marker: str | None = None  # a file that shows there if the folder is shared
-    copy: str | None = None  # where to unpack the folder if it is not
+    fingerprint: str | None = None  # of its files, where no marker can be written
+    copy: str | None = None  # where to unpack the folder if it is not shared
 
 
 class Ticket(Launch, frozen=True, kw_only=True):

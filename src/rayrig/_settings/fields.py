@@ -41,9 +41,9 @@ class Settings(AzureMLSettings):
     fetch: tuple[str, ...] = option(
         kinds.INNER_PATHS,
         WHERE,
-        "A file, folder or pattern to bring back from there afterwards.",
+        "A file, folder or pattern to bring back afterwards, from that host or from those of --on ssh.",
         (),
-        scope=Scope(verbs=("run",), needs="via"),
+        scope=Scope(verbs=("run",), needs="via on=ssh"),
     )
     name: str | None = option(_NAME, WHERE, "The cluster's name.", scope=_HEAD)
 

@@ -25,7 +25,7 @@ class Scope(NamedTuple):
 
     verbs: tuple[str, ...] = VERBS
     on: tuple[str, ...] = LAUNCHERS
-    needs: str | None = None  # another setting, or one of several with spaces between
+    needs: str | None = None  # another setting or `on=NAME`, or one of several with spaces between
 
 
 EVERYWHERE = Scope()
@@ -54,7 +54,8 @@ class Option(NamedTuple):
         if values["on"] not in self.scope.on:
             where = "here" if values["on"] == "here" else f"with --on {values['on']}"
             return f"{where}; it is for --on {' or '.join(self.scope.on)}"
-        if (needed := (self.scope.needs or "").split()) and not any(map(values.get, needed)):
+        needed = (self.scope.needs or "").split()
+        if needed and not any(map(values.get, needed)) and f"on={values['on']}" not in needed:
             return "without " + " or ".join(f"--{name.replace('_', '-')}" for name in needed)
         return None
 

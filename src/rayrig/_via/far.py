@@ -82,7 +82,7 @@ def _do(request: messages.Request, reply: Reply, command_line: Callable[[list[st
         case messages.Exec(launch, name, detach):
             return _exec(launch, name, detach, reply)
         case messages.Collect(key, patterns):
-            reply(messages.Results(_place(snapshots.folder_of(key)), snapshots.results(key, patterns)))
+            reply(messages.Collected(_place(snapshots.folder_of(key)), snapshots.results_of(key, patterns)))
         case messages.Look(keys):
             wanted = [it for it in records.load_all()[0] if keys is None or it.id in keys]
             reply(messages.Runs({seen.record.id or seen.record.name: summary(seen) for seen in look_at(wanted)}))

@@ -2,16 +2,17 @@
 
 import json
 import os
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from rayrig._clusters.summary import Summary
 from rayrig._errors import RayrigError
+from rayrig._links.results import Results
 from rayrig._model.record import ClusterRecord
 
-VERSION = 1
+VERSION = 2
 REQUEST_HANDLE = 8  # the request has a handle of its own, since stdin may be a terminal
 CANCEL = b"cancel\n"  # all that follows a `Start` or a `Follow` on stdin
 _DIGITS = 12
@@ -103,19 +104,9 @@ class Runs(Message, frozen=True):
     summaries: dict[str, Summary]  # by key
 
 
-class Written(NamedTuple):
-    """A file or link that the job has made or changed."""
-
-    name: str
-    size: int
-    modified: float
-    was_sent: bool
-    target: str | None = None  # of a link
-
-
-class Results(Message, frozen=True):
+class Collected(Message, frozen=True):
     place: Place
-    written: list[Written]
+    results: Results
 
 
 class Listening(Message, frozen=True):
@@ -137,7 +128,7 @@ class Exited(Message, frozen=True):
 
 Request = Prepare | Keep | Describe | Start | Exec | Follow | Collect | Look | Samples | Dashboard | Command
 Last = Failed | Exited  # on both streams, since what a profile has started may hold them open
-Answer = Hello | Place | Begun | Seen | Runs | Results | Listening | Last
+Answer = Hello | Place | Begun | Seen | Runs | Collected | Listening | Last
 
 
 class Envelope(Struct, frozen=True):
@@ -154,7 +145,7 @@ class Envelope(Struct, frozen=True):
         """And not a byte more: the rest is a command's input."""
         try:
             fields = json.loads(_read(handle, int(_read(handle, _DIGITS))))
-            if fields["version"] > VERSION:
+            if fields["version"] != VERSION:
                 raise ValueError(f"it is of version {fields['version']}")
             return msgspec.convert(fields, cls)
         except (OSError, ValueError, msgspec.ValidationError) as error:

@@ -4,11 +4,12 @@ import os
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from rayrig._errors import RayrigError
-from rayrig._host import files
+from rayrig._via import banner_filter
 from rayrig._via.connection import Connection
 from rayrig._via.messages import Place
 
@@ -16,9 +17,9 @@ _OPTIONS = ("--times", "--perms", "--compress", "--timeout=600", "--from0")
 _MARK = "rayrig: rsync follows"
 # The far folder is entered, not named: releases of rsync disagree on who quotes a path.
 _FAR = f'cd "$0" && echo && echo "{_MARK}" && exec "$@"'
-# rsync's own shell. It drops whatever a login shell prints first, which rsync would take for its protocol.
+# The shell that rsync starts: ssh, and a filter for what a login shell prints.
 _SHELL = """while [ $# -gt 0 ] && [ "$1" != --server ]; do shift; done
-{ssh} "$@" | {{ while read -r line && [ "$line" != "{mark}" ]; do :; done; exec cat; }}
+{ssh} "$@" | {filter}
 """
 
 
@@ -41,7 +42,8 @@ def _run(connection: Connection, place: Place, names: Iterable[str], folder: Pat
     check()
     shell, listing = connection.scratch / "shell", connection.scratch / "names"
     ssh = connection.command(["sh", "-c", _FAR, place.folder, place.rsync])
-    shell.write_bytes(os.fsencode(_SHELL.format(ssh=shlex.join(ssh), mark=_MARK)))
+    without_banner = [sys.executable, "-I", "-S", banner_filter.__file__, _MARK]
+    shell.write_bytes(os.fsencode(_SHELL.format(ssh=shlex.join(ssh), filter=shlex.join(without_banner))))
     listing.write_bytes(b"".join(os.fsencode(f"./{name}\0") for name in names))  # a bare `#name` would be a comment
     argv = ["rsync", *_OPTIONS, f"--files-from={listing}", "-e", f"sh {shell}", *arguments]
     environ = {name: value for name, value in os.environ.items() if not name.startswith("RSYNC_")}
@@ -56,4 +58,5 @@ def _run(connection: Connection, place: Place, names: Iterable[str], folder: Pat
     if rsync.returncode and not connection.is_open():
         raise connection.lost()
     if rsync.returncode:
-        raise RayrigError(f"rsync with {connection.site.host} has failed", files.last_lines(complaints, 4))
+        causes = complaints.decode(errors="replace").strip().splitlines()[:3]  # later lines only echo them
+        raise RayrigError(f"rsync with {connection.site.host} has failed", "\n".join(causes))

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rayrig._errors import RayrigError
-from rayrig._links import contents
+from rayrig._links import contents, patterns
+from rayrig._links.fetching import STAGE
 from rayrig._model.text import printable
 from rayrig._say import say
 from rayrig._units import MIB, listed
-from rayrig._via import notes, patterns, rsync
+from rayrig._via import notes, rsync
 from rayrig._via.connection import Connection
-from rayrig._via.fetching import STAGE
 from rayrig._via.messages import Keep, Place, Prepare
 from rayrig._via.session import ask
 

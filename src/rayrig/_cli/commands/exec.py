@@ -3,7 +3,6 @@ import click
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._say import warn
 from rayrig._settings import Settings
 
 
@@ -37,8 +36,6 @@ def command(ctx: click.Context, settings: Settings, name: str | None, detach: bo
     from rayrig._clusters.find import find_running
     from rayrig._launchers import visit
 
-    if ctx.params["fetch"]:
-        warn("--fetch has no effect without --via")
     cluster = find_running(name, must_answer=False).record  # srun gets through a firewall
     plan = visit.command_on_head(cluster, tuple(ctx.meta["command"]), settings, detach=detach)
     if not detach:

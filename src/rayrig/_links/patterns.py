@@ -10,6 +10,10 @@ def names(pattern: str, path: str) -> bool:
     return _matches(PurePosixPath(pattern).parts, PurePosixPath(path).parts)
 
 
+def has_wildcards(pattern: str) -> bool:
+    return not {*"*?["}.isdisjoint(pattern)
+
+
 def _matches(pattern: Sequence[str], path: Sequence[str]) -> bool:
     if not (pattern and path):
         return not pattern

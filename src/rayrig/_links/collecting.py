@@ -1,0 +1,103 @@
+"""`--fetch` over ssh: once the job has ended, each host with a copy of the working folder sends its results back.
+
+The host is reached through the shell that started its agent. It writes a mark, one line that lists the results, and
+then a tar file of them.
+"""
+
+import contextlib
+import functools
+import json
+import os
+import shutil
+import subprocess
+import tarfile
+import tempfile
+from pathlib import Path
+from typing import IO
+
+import msgspec
+from msgspec.structs import replace
+
+from rayrig._errors import RayrigError
+from rayrig._host import files
+from rayrig._links import folder, results
+from rayrig._links.fetching import Fetch
+from rayrig._links.results import Results
+from rayrig._model.ticket import Shell, Ticket
+
+_MARK = b"\x1erayrig results\n"
+_BLOCK_BYTES = 1 << 20
+
+
+def fetch(ticket: Ticket, shipper: folder.Shipper, sent_at: float) -> None:
+    """Raises if something that was asked for has not come."""
+    here, patterns = shipper.folder.path, ticket.settings.fetch
+    fetching = Fetch(here, patterns, sent_at)
+    # Hosts that share the folder have written straight into it.
+    fetching.take(Results(unmatched=[it for it in patterns if not _names_a_file(it, here)]), here, lambda *_: None)
+    for shell in shipper.recipients:
+        try:
+            _take_from(shell, replace(ticket, role="collector", folder=shipper.folder, record=None), fetching)
+        except RayrigError as error:
+            fetching.problems.append(f"cannot fetch from {shell.hosts[0]}:{shipper.folder.copy}: {error}")
+    fetching.finish()
+
+
+def send(ticket: Ticket, stream: int) -> int:
+    """The host's half."""
+    assert ticket.folder
+    patterns, (copy, sent) = ticket.settings.fetch, folder.kept_copy(ticket.folder) or (None, {})
+    found = results.find(copy, sent, patterns) if copy else Results(unmatched=list(patterns))
+    with open(stream, "wb") as out:
+        # The agent has said where its other files are.
+        out.write(_MARK + json.dumps([str(copy), msgspec.to_builtins(replace(found, others=0))]).encode() + b"\n")
+        with tarfile.open(fileobj=out, mode="w|", bufsize=_BLOCK_BYTES) as archive:
+            for name in (it.name for it in found.written if it.target is None):
+                with open(Path(copy or "", name), "rb") as file:
+                    member = archive.gettarinfo(arcname=name, fileobj=file)
+                    member.type, member.size = tarfile.REGTYPE, os.fstat(file.fileno()).st_size  # also a hard link
+                    archive.addfile(member, file)
+    return 0
+
+
+def _names_a_file(pattern: str, here: str) -> bool:
+    return os.path.lexists(Path(here, pattern)) or any(Path(here).glob(pattern))
+
+
+def _take_from(shell: Shell, ticket: Ticket, fetching: Fetch) -> None:
+    """ssh's keep-alives end the wait for a host that has gone."""
+    pipe = subprocess.PIPE
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(shell.argv, stdin=pipe, stdout=pipe, stderr=errors) as host,
+    ):
+        assert host.stdin and host.stdout
+        try:
+            with contextlib.suppress(BrokenPipeError), host.stdin:
+                host.stdin.write(shell.first_input + f"{ticket.encode()}\n".encode())
+            if not any(line.endswith(_MARK) for line in host.stdout):
+                raise ValueError("it has not answered")
+            copy, found = msgspec.convert(json.loads(host.stdout.readline()), tuple[str, Results])
+            fetching.take(found, f"{shell.hosts[0]}:{copy}", functools.partial(_unpack, host.stdout))
+        except (OSError, ValueError) as error:
+            errors.seek(0)
+            raise RayrigError(files.last_lines(errors.read(), 2) or str(error)) from None
+        finally:
+            host.kill()
+
+
+def _unpack(stream: IO[bytes], names: list[str], stage: Path) -> None:
+    """Only whole files, and only those that we have asked for."""
+    wanted, part = set(names), stage / os.urandom(8).hex()
+    try:
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=_BLOCK_BYTES) as archive:
+            for member in archive:
+                if member.name in wanted and (content := archive.extractfile(member)):
+                    with part.open("wb") as file:
+                        shutil.copyfileobj(content, file, _BLOCK_BYTES)
+                    part.chmod(member.mode & 0o777)
+                    os.utime(part, (member.mtime, member.mtime))
+                    (stage / member.name).parent.mkdir(parents=True, exist_ok=True)
+                    part.rename(stage / member.name)
+    except (OSError, tarfile.TarError) as error:
+        raise RayrigError(f"the transfer has failed: {error}") from None
