@@ -4,6 +4,7 @@ rayrig run --nodes 2 -- python examples/spark_delta.py
 """
 
 import argparse
+import os
 
 import rayrig
 import rayrig.data
@@ -25,7 +26,9 @@ with rayrig.init() as cluster:
     orders = rayrig.spark.read_delta(args.table)
     shops = spark.sql("SELECT shop, COUNT(receipt) AS paid, MAX(receipt) AS latest FROM {it} GROUP BY shop", it=orders)
     if args.jdbc_url:
-        towns = spark.read.jdbc(args.jdbc_url, "shops", properties={"driver": "org.postgresql.Driver"})
+        # Other users can read a command line, so the password comes from the environment.
+        login = {"password": os.environ["PGPASSWORD"]} if "PGPASSWORD" in os.environ else {}
+        towns = spark.read.jdbc(args.jdbc_url, "shops", properties={"driver": "org.postgresql.Driver", **login})
         shops = shops.join(towns, "shop")
     for row in sorted(shops.collect()):
         print(row.asDict())

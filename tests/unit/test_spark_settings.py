@@ -1,4 +1,4 @@
-"""Sizes, Java and JARs, none of which needs Spark."""
+"""Sizes, Java, JARs, secrets and private folders, none of which needs Spark."""
 
 import pytest
 from hypothesis import given
@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from rayrig import RayrigError
 from rayrig._units import GIB
-from rayrig.spark import _java, _storage
+from rayrig.spark import _delta, _folders, _java, _ports, _secrets
 from rayrig.spark._sizes import choose
 
 
@@ -76,8 +76,83 @@ def test_jars_and_flags_join_the_users_own(tmp_path):
 
 
 def test_deltas_jar_brings_its_settings_beside_the_users_own():
-    assert _storage.with_delta({"spark.jars": "/delta/jdbc.jar"}) == {"spark.jars": "/delta/jdbc.jar"}
+    assert _delta.with_delta({"spark.jars": "/delta/jdbc.jar"}) == {"spark.jars": "/delta/jdbc.jar"}
     own = {"spark.jars": "/delta-spark_2.12-3.3.2.jar", "spark.sql.catalog.spark_catalog": "Mine"}
     extensions = "Mine,io.delta.sql.DeltaSparkSessionExtension"
     for named in ("Mine", extensions):
-        assert _storage.with_delta(own | {"spark.sql.extensions": named}) == own | {"spark.sql.extensions": extensions}
+        assert _delta.with_delta(own | {"spark.sql.extensions": named}) == own | {"spark.sql.extensions": extensions}
+
+
+def test_each_session_has_a_secret_of_its_own_and_it_is_not_public():
+    first, second = (_secrets.separate(_ports.closed({})) for _ in range(2))
+    assert first.secret["spark.authenticate.secret"] != second.secret["spark.authenticate.secret"]
+    assert first.public == second.public
+    assert (first.public["spark.authenticate"], first.public["spark.ui.enabled"]) == ("true", "false")
+
+
+def test_a_users_own_setting_opens_that_port_alone(monkeypatch):
+    monkeypatch.setenv("RAYRIG_OPEN_PORTS", "spark")
+    settings = _ports.closed({"spark.ui.enabled": "true"})
+    assert settings["spark.ui.enabled"] == settings["spark.authenticate"] == "true"
+    assert _ports.closed({"spark.authenticate": "false"})["spark.ui.enabled"] == "false"
+
+
+def test_the_shuffle_service_is_refused_unless_open_ports_are_asked_for(monkeypatch):
+    service = {"spark.shuffle.service.enabled": "True"}
+    monkeypatch.setenv("RAYRIG_OPEN_PORTS", "sparkle")
+    with pytest.raises(RayrigError, match="--open-ports spark"):
+        _ports.closed(service)
+    assert not _ports.has_login(_ports.closed(service | {"spark.authenticate": "false"}))
+    monkeypatch.setenv("RAYRIG_OPEN_PORTS", "client,spark")
+    assert not _ports.has_login(_ports.closed(service))
+    with pytest.raises(RayrigError, match="works only without"):
+        _ports.closed(service | {"spark.authenticate": "true"})
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "kind"),
+    [
+        ("spark.hadoop.fs.azure.account.key.lake.dfs.core.windows.net", "x", "storage"),
+        ("fs.s3a.secret.key", "x", "storage"),
+        ("spark.hadoop.javax.jdo.option.ConnectionPassword", "x", "secret"),
+        ("spark.executorEnv.AZURE_STORAGE_KEY", "x", "secret"),
+        ("spark.executorEnv.AZURE_STORAGE_CONNECTION_STRING", "x", "secret"),
+        ("spark.sql.catalog.db.url", "jdbc:postgresql://host/db?user=me&password=x", "secret"),
+        ("spark.mongodb.read.connection.uri", "mongodb://me:x@host/db", "secret"),
+        ("spark.network.crypto.keyLength", "256", "public"),
+        ("spark.jars", "abfss://jars@lake.dfs.core.windows.net/a.jar", "public"),
+        ("spark.driver.extraJavaOptions", "-Dsort.key=name", "public"),
+    ],
+)
+def test_settings_that_hold_secrets_are_kept_off_command_lines(name, value, kind):
+    found = _secrets.separate({name: value})._asdict()
+    assert {field: [*settings.values()] for field, settings in found.items() if settings} == {kind: [value]}
+
+
+def test_a_password_that_java_needs_at_launch_is_refused_without_repeating_it():
+    with pytest.raises(RayrigError, match=r"spark-defaults\.conf") as refusal:
+        _secrets.separate({"spark.jars.repositories": "https://me:hunter2@host/maven"})
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_scratch_folders_are_private_and_only_they_are_removed(tmp_path):
+    scratch = tmp_path / "disk" / "session"
+    folders = _folders.Folders(tmp_path / "home", "secret", [scratch])
+    assert folders.check() is None
+    assert scratch.stat().st_mode & 0o777 == 0o700
+    folders.remove()
+    assert [*tmp_path.rglob("*")] == [tmp_path / "disk"]
+
+
+def test_the_secret_is_not_put_where_someone_has_left_a_link(tmp_path):
+    (tmp_path / "theirs").mkdir(0o700)
+    (tmp_path / "home").symlink_to("theirs")
+    assert "not a private folder" in _folders.Folders(tmp_path / "home", "secret").check()[0]
+    assert not [*(tmp_path / "theirs").iterdir()]
+
+
+def test_scratch_folders_from_the_environment_must_be_private(tmp_path, monkeypatch):
+    monkeypatch.setenv("SPARK_LOCAL_DIRS", f"{tmp_path},/tmp")
+    assert _folders.Folders(tmp_path / "home", "secret").check()[0].endswith("scratch files in /tmp")
+    monkeypatch.setenv("SPARK_LOCAL_DIRS", str(tmp_path))
+    assert _folders.Folders(tmp_path / "home", "secret").check() is None

@@ -1,9 +1,11 @@
 """Spark on the Ray cluster that this program is connected to, through RayDP."""
 
+import atexit
 import os
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from rayrig._adapter import connection
@@ -11,14 +13,13 @@ from rayrig._errors import RayrigError, need_extra
 from rayrig._say import warn
 from rayrig.data import _place
 from rayrig.data._account import Credential
-from rayrig.spark import _java, _sizes, _storage
+from rayrig.spark import _delta, _java, _ports, _secrets, _sizes
 
 __all__ = ["read_delta", "start", "stop"]
 
 _EXECUTORS_START_WITHIN = 300
-_DEFAULTS = {"spark.ui.enabled": "false"}  # the page has no login, and nodes are often shared
 _MASTER_NEEDS = "spark.ray.raydp_spark_master.actor.resource."
-_running = False
+_running: ExitStack | None = None  # what stops the session
 
 
 def start(
@@ -35,7 +36,8 @@ def start(
 
     By default each node runs one executor, with three quarters of its CPUs and half of its memory; the
     rest is for the Ray tasks that feed Spark. `jars`, such as JDBC drivers, are files that all nodes
-    have at the same path. `configs` are Spark's own settings.
+    have at the same path. `configs` are Spark's own settings. Spark's ports ask for a secret
+    that only this session has.
     """
     global _running
     need_extra("spark", "raydp", "pyspark")
@@ -44,7 +46,7 @@ def start(
         name: str(value).lower() if isinstance(value, bool) else str(value)
         for name, value in dict(configs or {}).items()
     }
-    settings, secrets = _storage.apart_from_secrets(_storage.with_delta(_java.arranged(_DEFAULTS | given, jars)))
+    settings = _secrets.separate(_delta.with_delta(_java.arranged(_ports.closed(given), jars)))
     if _running:
         raise RayrigError("Spark is running already", "Call rayrig.spark.stop() first.")
     if not connection.is_connected():
@@ -52,7 +54,8 @@ def start(
 
         init()
     import ray
-    import raydp
+
+    from rayrig.spark import _raydp
 
     if ray.util.client.ray.is_connected():
         raise RayrigError("Spark cannot start through Ray Client", "Run this program on the cluster, with rayrig exec.")
@@ -61,38 +64,25 @@ def start(
     if size.executors * size.cores >= ray.cluster_resources()["CPU"]:
         warn("Spark's executors take every CPU, so Ray's tasks, those of rayrig.data too, will wait until it stops")
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-    session = raydp.init_spark(
-        app_name=app_name or "rayrig",
-        num_executors=size.executors,
-        executor_cores=size.cores,
-        executor_memory=f"{size.mebibytes}M",
-        placement_group_strategy=size.strategy,
-        configs=_with_its_master_at(ray.util.get_node_ip_address(), settings),
-    )
-    _running = True
-    try:
-        for name, value in secrets.items():
+    settings = settings._replace(public=_with_its_master_at(ray.util.get_node_ip_address(), settings.public))
+    with ExitStack() as undo:
+        session = _raydp.start(app_name or "rayrig", size, settings, undo)
+        for name, value in settings.storage.items():
             session.conf.set(name, value)
             session._jsc.hadoopConfiguration().set(name, value)  # which RDDs read
         _wait_for_executors(session, size.executors)
-    except BaseException:
-        stop()
-        raise
+        _running = undo.pop_all()
+    atexit.register(stop)
     return session
 
 
 def stop() -> None:
     """Stop Spark, and give its CPUs back to Ray. Safe to repeat."""
     global _running
-    if not _running:
-        return
-    _running = False
-    import raydp
-
-    try:
-        raydp.stop_spark()
-    finally:
-        _java.end_driver()
+    undo, _running = _running, None
+    if undo:
+        atexit.unregister(stop)
+        undo.close()
 
 
 def read_delta(
@@ -103,10 +93,7 @@ def read_delta(
     columns: Sequence[str] | None = None,
     filter: Any = None,
 ) -> Any:
-    """`rayrig.data.read_delta` as a Spark DataFrame. The executors read the files, and need no Delta JARs.
-
-    `Dataset.to_spark` would go through pandas, which rounds large integers in a column that has nulls.
-    """
+    """`rayrig.data.read_delta` as a Spark DataFrame. The executors read the files, and need no Delta JARs."""
     if not _running:
         raise RayrigError("Spark is not running", "Call rayrig.spark.start() first.")
     need_extra("spark", "deltalake")

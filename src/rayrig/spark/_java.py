@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from rayrig._errors import RayrigError
 
@@ -55,6 +56,11 @@ def arranged(configs: Mapping[str, str], jars: Iterable[JarPath] | JarPath | Non
     for name in _CLASS_PATHS:  # JDBC finds drivers only there
         add(name, os.pathsep, paths)
     return settings
+
+
+def load_rays_library(jvm: Any, private: str) -> None:
+    """Load Ray's native library from a private folder. A Java driver would use /tmp/ray, which may be another's."""
+    jvm.io.ray.runtime.util.JniUtils.loadLibrary(private, "core_worker_library_java", True)
 
 
 def end_driver() -> None:

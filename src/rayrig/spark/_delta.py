@@ -1,4 +1,4 @@
-"""Spark's settings for Delta Lake, and for the keys to storage."""
+"""Spark's settings for Delta Lake."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,6 @@ from collections.abc import Mapping
 _DELTA_JAR = re.compile(r"\bdelta-(spark|core)_")
 _EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
 _CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
-_SECRET = re.compile(r"(?:spark\.hadoop\.)?(fs\..*\.(?:key|secret|sas|token|password)\b.*)")
 
 
 def with_delta(settings: Mapping[str, str]) -> dict[str, str]:
@@ -15,9 +14,3 @@ def with_delta(settings: Mapping[str, str]) -> dict[str, str]:
         return dict(settings)
     extensions = dict.fromkeys(filter(None, [*settings.get("spark.sql.extensions", "").split(","), _EXTENSION]))
     return {"spark.sql.catalog.spark_catalog": _CATALOG, **settings, "spark.sql.extensions": ",".join(extensions)}
-
-
-def apart_from_secrets(settings: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """PySpark puts each setting on Java's command line. Hadoop's secrets, under Hadoop's names, can be set later."""
-    secrets = {match[1]: value for name, value in settings.items() if (match := _SECRET.fullmatch(name))}
-    return {name: value for name, value in settings.items() if not _SECRET.fullmatch(name)}, secrets
