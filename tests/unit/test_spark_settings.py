@@ -90,21 +90,17 @@ def test_each_session_has_a_secret_of_its_own_and_it_is_not_public():
     assert (first.public["spark.authenticate"], first.public["spark.ui.enabled"]) == ("true", "false")
 
 
-def test_a_users_own_setting_opens_that_port_alone(monkeypatch):
-    monkeypatch.setenv("RAYRIG_OPEN_PORTS", "spark")
+def test_a_users_own_setting_opens_that_port_alone():
     settings = _ports.closed({"spark.ui.enabled": "true"})
     assert settings["spark.ui.enabled"] == settings["spark.authenticate"] == "true"
     assert _ports.closed({"spark.authenticate": "false"})["spark.ui.enabled"] == "false"
 
 
-def test_the_shuffle_service_is_refused_unless_open_ports_are_asked_for(monkeypatch):
+def test_the_shuffle_service_is_refused_unless_the_login_is_turned_off():
     service = {"spark.shuffle.service.enabled": "True"}
-    monkeypatch.setenv("RAYRIG_OPEN_PORTS", "sparkle")
-    with pytest.raises(RayrigError, match="--open-ports spark"):
+    with pytest.raises(RayrigError, match=r"set spark\.authenticate=false"):
         _ports.closed(service)
     assert not _ports.has_login(_ports.closed(service | {"spark.authenticate": "false"}))
-    monkeypatch.setenv("RAYRIG_OPEN_PORTS", "client,spark")
-    assert not _ports.has_login(_ports.closed(service))
     with pytest.raises(RayrigError, match="works only without"):
         _ports.closed(service | {"spark.authenticate": "true"})
 

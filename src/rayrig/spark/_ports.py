@@ -1,6 +1,5 @@
 """The settings that close Spark's ports to other users, and the refusal of what would open them."""
 
-import os
 import secrets
 from collections.abc import Mapping
 
@@ -15,13 +14,11 @@ def closed(given: Mapping[str, str]) -> dict[str, str]:
     """The user's settings, with a login on Spark's RPC and no web page, unless they say otherwise themselves."""
     settings = {"spark.ui.enabled": "false", _SHUFFLE_SERVICE: "false", LOGIN: "true", **given}
     if _is_on(settings, _SHUFFLE_SERVICE) and has_login(settings):  # RayDP starts that service without a login
-        if LOGIN in given or "spark" not in os.environ.get("RAYRIG_OPEN_PORTS", "").replace(",", " ").split():
-            raise RayrigError(
-                f"{_SHUFFLE_SERVICE} works only without {LOGIN}, and other users could then run code as you",
-                "Use spark.dynamicAllocation.shuffleTracking.enabled instead. "
-                f"If you trust all who can reach the nodes, run with --open-ports spark, and do not set {LOGIN}.",
-            )
-        settings[LOGIN] = "false"
+        raise RayrigError(
+            f"{_SHUFFLE_SERVICE} works only without {LOGIN}, and other users could then run code as you",
+            "Use spark.dynamicAllocation.shuffleTracking.enabled instead. "
+            f"If you trust all who can reach the nodes, set {LOGIN}=false.",
+        )
     if has_login(settings):
         settings.setdefault(SECRET, secrets.token_hex(32))
     return settings
