@@ -1,22 +1,41 @@
 """The limits of forked workers, with the real PyTorch."""
 
+import textwrap
 
-def test_what_a_fork_cannot_hide_gets_a_plain_start_or_a_warning(run, tmp_path):
+JOB = """
+    import importlib.util, json, os, sys, ray, torch
+
+    def customized():
+        return sys.modules["sitecustomize"].RAN_IN == os.getpid()
+
+    def lazily():
+        spec = importlib.util.find_spec("torch")
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        module = sys.modules["torch"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module.ones(2).sum().item()
+
+    class Late:
+        def __init__(self):
+            os.environ["PYTORCH_JIT"] = "0"
+
+        def jit(self):
+            import torch
+            return bool(torch.jit._state._enabled)
+
+    class Warm:
+        def is_warm(self):
+            return bool(torch) and "libtorch" in open(f"/proc/{os.getppid()}/maps").read()
+
+    custom = {"env_vars": {"PYTHONPATH": os.path.abspath("custom")}}
+    late, warm = ray.remote(Late).remote(), ray.remote(Warm).remote()
+    tasks = [ray.remote(runtime_env=custom)(customized).remote(), ray.remote(max_calls=1)(lazily).remote()]
+    print("RESULT", json.dumps(ray.get([*tasks, late.jit.remote(), warm.is_warm.remote()])))
+"""
+
+
+def test_only_what_imports_pytorch_first_inherits_it(run, tmp_path):
     (tmp_path / "custom").mkdir()
     (tmp_path / "custom/sitecustomize.py").write_text("import os\nRAN_IN = os.getpid()\n")
-    (tmp_path / "job.py").write_text(
-        "import json, os, sys, ray\n"
-        "ray.init()\n"
-        "import torch\n"
-        "def customized():\n"
-        "    return sys.modules['sitecustomize'].RAN_IN == os.getpid()\n"
-        "def late():\n"
-        "    os.environ['PYTORCH_JIT'] = '0'\n"
-        "    import torch\n"
-        "custom = {'env_vars': {'PYTHONPATH': os.path.abspath('custom')}}\n"
-        "ray.get(ray.remote(late).remote())\n"
-        "print('RESULT', json.dumps(ray.get(ray.remote(runtime_env=custom)(customized).remote())))\n"
-    )
-    script = run("rayrig run -- python job.py")
-    assert script.result() is True
-    assert "this worker had loaded torch before PYTORCH_JIT was set" in script.err
+    (tmp_path / "job.py").write_text(textwrap.dedent(JOB))
+    assert run("rayrig run -- python job.py").result() == [True, 2.0, False, True]
