@@ -19,6 +19,9 @@ look = ray.remote(lambda: [open(f"{data}/a.txt").read(), open(table).read(), os.
 seen = ray.get(look.remote())
 open(f"{out}/token", "w").write(open(os.environ["RAY_AUTH_TOKEN_PATH"]).read())
 has = [name for name in ("deltalake", "pandas", "azure", "torch", "pytest") if importlib.util.find_spec(name)]
+os.mkdir("results")
+open("results/model", "w").write("weights")
+ray.get(ray.remote(lambda: print("last line")).remote())
 print("RESULT", json.dumps([seen, os.path.basename(table), sys.argv[2:], has]))
 sys.exit(7)
 """
@@ -47,6 +50,9 @@ def test_code_data_words_and_status_all_travel_and_no_secret_shows(azure, nodes,
     token = (azure.job.folder / "outputs/out/token").read_bytes()
     public = azure.all_that_colleagues_can_read()
     assert len(token) == 64 and token not in public and b"not-for-colleagues" not in public
+    (stored,) = azure.job.folder.glob("node0-*/wd/outputs")  # the service keeps no other part of the working folder
+    assert (stored / "results/model").read_text() == "weights" and "task output are in outputs\n" in ran.err
+    assert any("last line" in it.read_text() for it in azure.job.folder.glob("node*/wd/outputs/rayrig/*/tasks.log"))
     assert not azure.job.was_cancelled
     (listed,) = shell("rayrig ls --all --json").json()["clusters"]
     assert (listed["reason"], listed["exit_status"], listed["gpu_hours"]) == ("failed", 7, 0)

@@ -28,3 +28,15 @@ def test_two_slurm_nodes_without_the_switch_and_with_it_in_ray_kwargs():
 def test_part_of_a_node(switch, each_sees):
     command = f"ROCR_VISIBLE_DEVICES=6,3 {switch} rayrig run --cpus 6 -- python $P/verl_group.py 2 plain"
     check(run(using("verl") + command).result(), each_sees=each_sees, node1=[3, 6])
+
+
+@pytest.mark.lab
+def test_two_clusters_send_weights_through_sockets_of_their_own():
+    program = (
+        "from verl.workers.rollout.vllm_rollout.bucketed_weight_transfer import *;"
+        "named = 'ipc:///tmp/rl-colocate-zmq-01000000-replica-0-rank-0.sock';"
+        "print(BucketedWeightSender(named).zmq_handle, BucketedWeightReceiver(named, None).zmq_handle)"
+    )
+    both = run(using("verl") + f'for _ in 1 2; do rayrig run --gpus 1 -- python -c "{program}"; done').succeeds()
+    first, second = (set(line.split()) for line in both.out.splitlines() if line.startswith("ipc:"))
+    assert len(first) == len(second) == 1 and first != second

@@ -300,6 +300,7 @@ def test_a_job_that_was_told_to_end_is_not_requeued_when_its_agent_is_then_kille
     "job_id",
     [
         pytest.param("1", marks=pytest.mark.lab(2), id="a followed job"),
+        pytest.param("1", marks=pytest.mark.lab(2, LAB_SLURM="22.05"), id="on a Slurm without JSON"),
         pytest.param("1_1", marks=pytest.mark.lab(2, LAB_SLURM="24.11"), id="a task of an array"),
     ],
 )

@@ -131,6 +131,35 @@ def test_ssh_carries_a_folder_that_is_not_shared():
 
 
 @pytest.mark.lab(2)
+def test_results_come_back_over_ssh_and_no_host_runs_its_old_code_or_shows_the_setup():
+    write(
+        "job.py",
+        """
+        import os, subprocess, ray
+        def save(name):
+            os.makedirs("out", exist_ok=True)
+            open(f"out/{name}", "wb").write(bytes(30 << 20))
+            open("unasked", "w").close()
+            return open("code").read()
+        print(ray.get(ray.remote(resources={"node:10.77.0.12": 1})(save).remote("two")), save("one"))
+        print(os.environ["KEY"][::-1], os.environ["KEY"] in subprocess.getoutput("ps -eww -o args"))
+    """,
+    )
+    write("site.toml", 'setup = ["export KEY=made-up"]')
+    sh("on node2 sh -c 'mkdir -p /tmp/job/out; printf old >/tmp/job/code'")
+    sh("mkdir /tmp/job; cd /tmp/job; printf new >code; cp /home/alice/job.py .")  # alice can leave no marker there
+    prepare = "cd /tmp/job; export RAYRIG_SETTINGS=~/site.toml"
+    stuck = run(f"{prepare}; {SSH} --fetch out -- python job.py", "login")
+    assert (stuck.wait(), stuck.out) == (1, "new new\npu-edam False\n"), stuck
+    assert "out/two stayed in node2:/tmp/" in stuck.err
+
+    sh("chown alice /tmp/job")
+    script = run(f"{prepare}; {SSH} --fetch out -- python job.py", "login").succeeds()
+    assert sh("cd /tmp/job; stat -c '%n %s' out/*; ls unasked || true") == f"out/one {30 << 20}\nout/two {30 << 20}"
+    assert "which is kept at node2:/tmp/" in script.err
+
+
+@pytest.mark.lab(2)
 def test_signals_cross_ssh_and_a_killed_launcher_leaves_nothing():
     script = run(f"exec {SSH} -- sh -c 'trap \"echo got it\" USR1; echo waiting; while :; do sleep 0.1; done'", "login")
     script.says("waiting")

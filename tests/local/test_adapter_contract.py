@@ -21,7 +21,6 @@ def test_every_ray_init_joins_unless_it_asks_for_too_much(run, tmp_path):
     script = run("rayrig run --nodes 2 --cpus 2 --rehearse h100:1 -- python job.py")
     assert (script.wait(), script.out.split()) == (1, ["4.0"] * 3)
     assert "ray.init(num_gpus=56) asks for more than this cluster has, which is 2" in script.err
-    assert ("has no tokens" in script.err) == (not HAS_TOKENS)
 
 
 def test_the_dashboard_starts_on_first_use(run):

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import ray
+import torch
 
 OF_ONE_RUN = re.compile(
     r"_RAYRIG.*|RAYRIG_RUN|RAY_.*(ADDRESS|PID|NODE_ID|TOKEN_PATH)|ip_head|KMP_DUPLICATE_LIB_OK|_|(OLD)?PWD"
@@ -23,7 +24,7 @@ def plain(text):
 def traits(early):
     os.environ.update(early)
     hidden = "torch" not in sys.modules and bool(importlib.util.find_spec("torch"))
-    is_warm = "libtorch" in Path("/proc/self/maps").read_text()
+    is_warm = "libtorch" in Path(f"/proc/{os.getppid()}/maps").read_text()
     import numpy
     import threadpoolctl
 
@@ -36,24 +37,42 @@ def traits(early):
         "hidden": hidden,
         "threads": [pools["blas"], torch.get_num_threads()],
         "jit": bool(torch.jit._state._enabled),
+        "precision": torch.get_float32_matmul_precision(),
         "environ": {name: plain(value) for name, value in os.environ.items() if not OF_ONE_RUN.fullmatch(name)},
         "status": [status[name] for name in ("Umask", "SigBlk", "SigIgn", "Cpus_allowed")],
-        "standing": [os.nice(0), resource.getrlimit(resource.RLIMIT_NOFILE)],
+        "standing": [os.nice(0), *map(resource.getrlimit, (resource.RLIMIT_NOFILE, resource.RLIMIT_STACK))],
         "python": [sys.executable, repr(sys.flags), sys.stdout.encoding, plain(os.getcwd()), *map(plain, sys.path)],
         "mine": importlib.util.find_spec("mine") and importlib.import_module("mine").NAME,
     }
 
 
-def on_a_new_worker(early=(), **options):
-    return ray.remote(max_calls=1)(traits).options(**options).remote(dict(early))
+def with_torch(early):
+    return torch and traits(early)
 
 
-importlib.import_module("torch")
+def with_another_torch(early):
+    sys.path.insert(0, "other")
+    return {"is_warm": False, "random": [], "torch": importlib.import_module("torch").NAME}
+
+
+def from_a_warm_parent(early):
+    return torch and ray.get(on_a_new_worker(traits, early))
+
+
+def on_a_new_worker(function=with_torch, early=(), **options):
+    return ray.remote(max_calls=1)(function).options(**options).remote(dict(early))
+
+
+TF32 = {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "1"}
 ray.init(runtime_env=json.loads(sys.argv[1]))
 workers = {
     "usual": on_a_new_worker(),
     "two cpus": on_a_new_worker(num_cpus=2),
-    "own threads": on_a_new_worker({"OMP_NUM_THREADS": "2"}),
+    "own threads": on_a_new_worker(traits, {"OMP_NUM_THREADS": "2"}),
+    "configures torch": on_a_new_worker(traits, TF32),
+    "too late": on_a_new_worker(with_torch, TF32),
+    "child": on_a_new_worker(from_a_warm_parent, TF32),
+    "another torch": on_a_new_worker(with_another_torch),
     "variables": on_a_new_worker(runtime_env={"env_vars": {"RANK": "1", "BOTH": "${HOME}:${UNSET}:$RANK 'x'"}}),
     "read by torch": on_a_new_worker(runtime_env={"env_vars": {"PYTORCH_JIT": "0"}}),
     "wrapped": on_a_new_worker(runtime_env={"py_executable": f"{sys.executable} -O"}),

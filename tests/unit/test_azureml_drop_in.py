@@ -135,16 +135,16 @@ def test_spark_starts_with_what_delta_demands_and_with_no_key_on_its_command_lin
     ray.util.get_node_ip_address.return_value = "10.0.0.4"
     ray.cluster_resources.return_value = {"CPU": 4}
     monkeypatch.setitem(sys.modules, "ray", ray)
-    monkeypatch.setitem(sys.modules, "raydp", raydp)
+    monkeypatch.setattr(spark, "_raydp", raydp, raising=False)
     for name in ("need_extra", "_java.check", "_wait_for_executors"):
         monkeypatch.setattr(f"rayrig.spark.{name}", lambda *_: None)
-    monkeypatch.setattr(spark, "_running", False)
+    monkeypatch.setattr(spark, "_running", None)
     monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
     aml, key = Ray_On_AML(), "fs.azure.account.key.lake.dfs.core.windows.net"
     aml._cluster = SimpleNamespace(spark=spark.start)
     secrets = {key: "hush", "spark.hadoop.fs.azure.sas.box.lake": "hush too"}
     session = aml.getSpark(1, 3, "10GB", additional_spark_configs=secrets)
-    configs = raydp.init_spark.call_args.kwargs["configs"]
+    configs = raydp.start.call_args.args[2].public
     assert configs["spark.sql.catalog.spark_catalog"] == "org.apache.spark.sql.delta.catalog.DeltaCatalog"
     assert configs["spark.sql.extensions"] == "io.delta.sql.DeltaSparkSessionExtension"
     assert "hush" not in str(configs)

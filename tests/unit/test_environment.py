@@ -37,7 +37,7 @@ def test_a_variable_of_rays_that_we_overrule_is_named(tmp_path):
 
 
 def told(folder="/heads/work", python=PYTHON.path, **environ):
-    return {"environ": environ, "folder": folder, "first_folder": "/heads/work", "python": python}
+    return {"environ": environ, "folder": folder, "first_folder": "/heads/work", "python": python, "standing": None}
 
 
 def test_another_node_gets_the_drivers_variables_in_its_own_terms(tmp_path):
@@ -51,7 +51,7 @@ def test_another_node_gets_the_drivers_variables_in_its_own_terms(tmp_path):
         PATH=["/heads/bin", "/heads/work/bin:/heads/bin"],
         PYTHONPATH=[this_node.BOOT, "/heads/work/lib:/heads/workshop"],
     )
-    changes, folder = jobs.localized(entry, {"PATH": "/own/bin"}, str(tmp_path), is_head=False)
+    changes, folder, _ = jobs.localized(entry, {"PATH": "/own/bin"}, str(tmp_path), is_head=False)
     assert folder == f"{tmp_path}/sub"
     assert changes == {
         "WORD": "a: b",
@@ -64,6 +64,6 @@ def test_another_node_gets_the_drivers_variables_in_its_own_terms(tmp_path):
 
 
 def test_a_folder_or_python_that_a_node_lacks_is_named(tmp_path):
-    changes, folder = jobs.localized(told("/elsewhere", "/no/python"), {}, str(tmp_path), is_head=False)
+    changes, folder, _ = jobs.localized(told("/elsewhere", "/no/python"), {}, str(tmp_path), is_head=False)
     assert (folder, list(changes)) == (str(tmp_path), [job.WARNING])
     assert "folder /elsewhere" in changes[job.WARNING] and "Python /no/python" in changes[job.WARNING]

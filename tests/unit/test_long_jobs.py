@@ -124,6 +124,15 @@ def test_a_job_asks_for_its_requeue_before_the_grace_time_is_over():
     assert not until_it_ends(world, 70) and len(world.all(events.Requeue)) == 1
 
 
+@pytest.mark.parametrize("restarts", [0, 1])
+@pytest.mark.parametrize(("status", "told"), [(0, 124), (3, 3)])
+def test_a_command_that_was_warned_has_not_finished_whatever_it_says(restarts, status, told):
+    world = World(job=JOB, restarts=restarts, warn_signal="USR1", warn_before=20).bring_up()
+    until_it_ends(world, 982)
+    world.end_command(status)
+    assert world.ending[:2] == (told, "time-limit")
+
+
 def test_a_warning_is_forgotten_once_the_job_has_outlived_a_limit_that_was_raised():
     world = World(job=JOB, restarts=1, warn_signal="USR1", warn_before=100).bring_up()
     until_it_ends(world, 950)

@@ -55,14 +55,14 @@ def test_a_visitor_is_ended_only_by_its_own_fault_or_by_name(chosen):
 
 @given(
     st.integers(0, 255),
-    st.dictionaries(st.sampled_from(ENDING_SIGNALS), st.floats(-2, 60)),
+    st.dictionaries(st.sampled_from(ENDING_SIGNALS), st.floats(-2, 6000)),
     st.booleans(),
 )
 def test_status_0_only_if_the_command_ran_to_its_own_end(status, signals, is_scheduled):
     ending = Ending.of_command(status).in_light_of(signals, is_scheduled=is_scheduled)
     assert (ending.status == 0) == (ending.reason == "finished")
     assert status in (0, ending.status)
-    if signals.get(signal.SIGTERM, -9) >= -is_scheduled or any(0 <= seconds < 30 for seconds in signals.values()):
+    if signals.get(signal.SIGTERM, -9) >= -is_scheduled or any(seconds >= 0 for seconds in signals.values()):
         assert ending.reason == "cancelled"
     elif not signals:
         assert ending.status == status

@@ -66,10 +66,26 @@ def test_only_the_right_secret_and_key_get_in(wrong):
         asyncio.run(scenario())
 
 
-def test_without_a_secret_only_ranks_get_in_and_only_while_they_meet():
-    ticket = replace(
-        TICKET, placement=Placement(key=f"job {os.getpid()}", rank=0, size=2, loopback=True, head_hint="127.0.0.1")
-    )
+def test_ranks_with_only_an_address_let_in_nobody_who_cannot_read_their_file(tmp_path, monkeypatch):
+    placement = Placement(key=f"job {os.getpid()}", rank=0, size=2, loopback=True, head_hint="127.0.0.1")
+    ticket = replace(TICKET, placement=placement)
+
+    async def scenario():
+        contact = await opened(ticket)
+        (await meeting.find_head(ticket)).close()
+        guess = meeting.weak_secret(replace(ticket, placement=replace(placement, has_own_hosts=True)))
+        with pytest.raises(UnreachableError, match="not let in"):
+            await answer(replace(contact, secret=guess), JOIN)
+        monkeypatch.setenv("HOME", str(tmp_path / "stranger"))
+        with pytest.raises(RayrigError, match="set RAYRIG_SECRET"):
+            await meeting.find_head(ticket)
+
+    asyncio.run(scenario())
+
+
+def test_on_hosts_of_its_own_a_job_needs_no_secret_but_only_ranks_get_in_while_they_meet():
+    placement = Placement(key=f"job {os.getpid()}", rank=0, size=2, loopback=True, head_hint="127.0.0.1")
+    ticket = replace(TICKET, placement=replace(placement, has_own_hosts=True))
 
     async def scenario():
         door, contact = await meeting.open_door(ticket, echo)

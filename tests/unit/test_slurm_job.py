@@ -45,6 +45,7 @@ def test_a_job_without_a_limit_has_the_grace_time_of_its_partition_or_qos(monkey
         (["RUNNING"], False, True),
         (["CANCELLED"], False, False),
         (["CANCELLED", "COMPLETING"], True, False),
+        (["CANCELLED", "COMPLETING"], False, False),
         (["TIMEOUT", "COMPLETING"], True, True),
         (["TIMEOUT", "COMPLETING"], False, True),
     ],
@@ -67,7 +68,8 @@ def test_a_job_that_ends_just_as_it_is_requeued_runs_again_unless_it_was_cancell
         if "update" in argv and not job["Restarts"]:
             raise RayrigError("Job is no longer pending execution")
         job["is_updated"] = job.get("is_updated") or "ExcNodeList=n1" in argv
-        return "JobId=7 JobName=x\n   JobState={JobState} Restarts={Restarts}".format(**job)
+        reason = "TimeLimit" if "TIMEOUT" in states else "None"
+        return "JobId=7 JobName=x\n   JobState={JobState} Reason={} Restarts={Restarts}".format(reason, **job)
 
     monkeypatch.setattr(slurm_job, "_ask", scontrol)
     monkeypatch.setattr(slurm_job, "changes_to_avoid", lambda *_: ["ExcNodeList=n1"])

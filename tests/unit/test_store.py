@@ -150,6 +150,24 @@ def test_the_latest_runs_are_kept_and_fewer_with_logs(monkeypatch):
     assert kept == {"living": (False, False), "long": (True, True), "b": (False, False), "c": (False, False)}
 
 
+def test_an_old_run_with_output_leaves_the_list_and_is_still_found_by_its_name(monkeypatch):
+    monkeypatch.setattr(records, "RUNS_KEPT", 1)
+    monkeypatch.setattr(records, "RUNS_KEPT_WITH_LOGS", 1)
+    outputs = {"thesis": "stdout.log", "tasks": "logs/n1/worker-1.out", "silent": "logs/n1/raylet.out", "new": "x"}
+    for ended_at, (name, file) in enumerate(outputs.items(), start=1):
+        records.save(new(name).ended(FINISHED, ended_at=ended_at, logs=str(records.folder_of(name) / "logs")))
+        (path := records.folder_of(name) / file).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("93")
+    records.forget_old()
+    assert [it.name for it in records.load_all()[0]] == ["new"]
+    assert [name for name in outputs if records.load(name)] == ["thesis", "tasks", "new"]
+    assert [(records.folder_of(name) / outputs[name]).read_text() for name in ("thesis", "tasks")] == ["93", "93"]
+    archive = records.folder_of("thesis").parent
+    claim(new("thesis"), must_be_stored=True)
+    assert [it.read_text() for it in archive.glob("thesis.*/stdout.log")] == ["93"]
+    assert [it.name for it in records.load_all()[0]] == ["new", "thesis"]
+
+
 def test_only_what_must_be_found_again_needs_a_state_folder(monkeypatch):
     monkeypatch.setenv("RAYRIG_HOME", "/dev/null/state")
     record = new()

@@ -23,8 +23,9 @@ from rayrig._links import fetching, patterns
 from rayrig._links.results import Written
 from rayrig._model.launch import Launch
 from rayrig._settings import Settings, resolve
-from rayrig._via import job, messages, notes, sending, snapshots
+from rayrig._via import messages, notes, sending, snapshots
 from rayrig._via.connection import connected
+from rayrig._via.fetching import fetch
 from rayrig._via.hosts import Hosts
 from rayrig._via.notes import Note, Site
 from rayrig._via.session import ask
@@ -182,9 +183,9 @@ def test_secrets_stay_behind_and_so_do_results_that_make_the_folder_too_large(tm
     assert sending.choose(folder, ["out"]) == (["job.py", "out", "out/model"], False)
     os.truncate(folder / "out/model", 1 << 30)
     assert sending.choose(folder, ["out"]) == (["job.py"], True)
-    for fetch in ([], ["."]):
+    for asked in ([], ["."]):
         with pytest.raises(RayrigError, match="too large to send"):
-            sending.choose(folder, fetch)
+            sending.choose(folder, asked)
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "tcsh", "fish"])
@@ -196,7 +197,7 @@ def test_odd_names_travel_both_ways_under_a_login_shell_that_talks(far, monkeypa
         assert read(there) == dict.fromkeys(ODD_NAMES, "sent")
         sent = note(key=KEY, fetch=(".",))
         write(there, dict.fromkeys(ODD_NAMES, "written"))
-        job.fetch(connection, sent)
+        fetch(connection, sent)
     assert read(Path.cwd()) == dict.fromkeys(ODD_NAMES, "written")
     out, err = capfd.readouterr()
     assert (out, len(err.splitlines())) == ("", 1), err
@@ -249,7 +250,7 @@ def test_results_that_were_too_large_to_send_are_still_replaced(far):
     with connected(Site("far")) as connection:
         write(send(connection, far, KEY), {"model": "new"})
         write(Path.cwd(), {"model": "old one"})
-        job.fetch(connection, note(key=KEY, fetch=("model",), held_back_results=True, sent_at=time.time() + 1))
+        fetch(connection, note(key=KEY, fetch=("model",), held_back_results=True, sent_at=time.time() + 1))
     assert read(Path.cwd()) == {"model": "new"}
 
 
@@ -317,7 +318,7 @@ def test_large_files_and_many_files_travel_both_ways(far):
         there = send(connection, far, KEY)
         assert len(os.listdir(there / "src")) == 5000
         write(there, {f"out/{number}": "" for number in range(2000)}).joinpath("data").rename(there / "out/model")
-        job.fetch(connection, note(key=KEY, fetch=("out",)))
+        fetch(connection, note(key=KEY, fetch=("out",)))
     assert (len(os.listdir("out")), Path("out/model").read_bytes() == model) == (2001, True)
 
 
@@ -326,7 +327,7 @@ def test_a_result_that_does_not_arrive_is_an_error_and_the_rest_comes(far, capfd
         there = write(send(connection, far, KEY), {"out/a": "1", "out/b": "2", "unasked": ""})
         Path("out/b").mkdir(parents=True)
         with pytest.raises(RayrigError) as raised:
-            job.fetch(connection, note(key=KEY, fetch=("out", "misspelt", "*.csv")))
+            fetch(connection, note(key=KEY, fetch=("out", "misspelt", "*.csv")))
     assert read(Path.cwd()) == {"out/a": "1"}
     assert raised.value.remedy.splitlines() == [
         f"out/b stayed in far:{there}: that is a folder here",

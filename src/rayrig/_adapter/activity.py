@@ -43,6 +43,9 @@ class Activity:
         has_run = any(number > before.get(worker, 0) for worker, number in self._tasks_run.items())
         return has_run or any(worker.num_running_tasks or worker.num_pending_tasks for worker in workers)
 
+    def has_had_jobs(self) -> bool:
+        return bool(self._gcs.internal_kv_keys(*_JOBS, 10))
+
     def drivers(self) -> dict[str, int]:
         """The pid of each that is connected, by job. The dashboard's own are left out."""
         jobs = self._gcs.get_all_job_info(

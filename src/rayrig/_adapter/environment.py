@@ -5,14 +5,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import rayrig
-from rayrig._adapter import interpreter
+from rayrig._adapter import interpreter, tls
 from rayrig._adapter.hooks import forking, job, this_node, variables
 from rayrig._adapter.hooks.masking import has_noset
 from rayrig._adapter.interpreter import OLDEST_RAY as OLDEST_RAY
 from rayrig._adapter.interpreter import Python
 from rayrig._errors import RayrigError
+from rayrig._host import files
 from rayrig._host.limits import allowed_cores, cores_near
-from rayrig._host.network import LOOPBACK
+from rayrig._host.network import LOOPBACK, interfaces
 from rayrig._model.gpu import CUDA, MASK_VARIABLES, Gpu, Vendor
 from rayrig._model.ticket import Changes
 from rayrig._settings import Settings
@@ -44,7 +45,7 @@ def sockets_in(folder: Path) -> list[Path]:
     return [path for path in found if path.name.startswith(("raylet", "plasma_store"))]
 
 
-def for_access(folder: Path) -> Changes:
+def for_access(environ: Mapping[str, str], folder: Path, python: Python) -> Changes:
     """What any client of the cluster needs."""
     return {
         "RAY_AUTH_MODE": "token",
@@ -52,7 +53,21 @@ def for_access(folder: Path) -> Changes:
         "RAY_AUTH_TOKEN": None,
         "RAYRIG_SECRET": None,
         "RAY_USAGE_STATS_ENABLED": "0",
+        **for_encryption(environ, folder, python),
     }
+
+
+def for_encryption(environ: Mapping[str, str], folder: Path, python: Python) -> Changes:
+    """TLS keeps other users out of a Ray that has no tokens. Certificates of the user's own do that as well."""
+    is_users = environ.get("RAY_USE_TLS", "").lower() in ("1", "true") and this_node.VARIABLE not in environ
+    return {} if is_users or python.ray_release >= FIRST_RAY_WITH_TOKENS else tls.variables(folder)
+
+
+def write_credentials(folder: Path, token: str, python: Python, *addresses: str) -> None:
+    """The files that `for_access` names. `addresses` are those at which others call this node."""
+    files.write_private(token_file(folder), token.encode())
+    if python.ray_release < FIRST_RAY_WITH_TOKENS:
+        tls.write_certificates(folder, token, [*addresses, *interfaces().values()])
 
 
 def for_import(environ: Mapping[str, str], folder: Path, python: Python, *, nodes: int, loopback: bool) -> Changes:
@@ -77,7 +92,7 @@ def for_import(environ: Mapping[str, str], folder: Path, python: Python, *, node
         }
     return {
         **{name: environ.get(name, value) for name, value in defaults.items()},
-        **for_access(folder),
+        **for_access(environ, folder, python),
         **_bytecode_cache(environ, python),
         "PYTHONPATH": this_node.with_boot(environ.get("PYTHONPATH")),
         "_RAYRIG_BOOT": this_node.BOOT,  # for rayrig.pth, where a script replaces PYTHONPATH

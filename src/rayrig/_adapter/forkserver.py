@@ -10,8 +10,9 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from rayrig._adapter.hooks.standing import Standing
 from rayrig._host.processes import die_with_parent
 
 
@@ -20,11 +21,15 @@ class Request(NamedTuple):
     argv: list[str]
     environ: dict[str, str]
     folder: str
-    niceness: int
+    standing: tuple[Any, ...]  # the fields of a Standing, or none for the server's own
     oom_score: str
     cores: set[int]
     blocked_signals: set[int]
-    wants_torch: bool
+    torch: str  # the file of the PyTorch that the fork is to inherit, if any
+
+
+class BranchedError(Exception):
+    """From `accepts`, in a fork that it has made to become another server. `serve` lets go of all that it holds."""
 
 
 def bind(path: str) -> socket.socket:
@@ -55,6 +60,13 @@ def serve(
     selector = selectors.PollSelector()  # an epoll set would be shared with the forks
     selector.register(listener, selectors.EVENT_READ)
     selector.register(woken, selectors.EVENT_READ)
+
+    def let_go() -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for inherited in (listener, woken, waker, *proxies.values()):
+            inherited.close()
+
     while proxies or listener.fileno() >= 0:
         if not (events := selector.select(None if proxies else seconds)):
             os.unlink(listener.getsockname())
@@ -65,14 +77,12 @@ def serve(
             elif key.fileobj is not listener:  # a proxy was killed, and that was meant for its fork
                 selector.unregister(key.fileobj)
                 os.kill(key.data, signal.SIGKILL)
-            elif accepted := _accept(listener, accepts):
+            elif accepted := _accept(listener, accepts, let_go):
                 proxy, request, streams = accepted
                 pid, seconds = _fork(), idle[1]
                 if pid == 0:
-                    signal.set_wakeup_fd(-1)
-                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                    for inherited in (listener, woken, waker, proxy, *proxies.values()):
-                        inherited.close()
+                    let_go()
+                    proxy.close()
                     _become(request, streams)
                     return request
                 _close_all(streams)
@@ -98,21 +108,28 @@ def run_script(request: Request) -> None:
 
 
 def _accept(
-    listener: socket.socket, accepts: Callable[[Request], bool]
+    listener: socket.socket, accepts: Callable[[Request], bool], let_go: Callable[[], None]
 ) -> tuple[socket.socket, Request, list[int]] | None:
     proxy, _ = listener.accept()
     proxy.settimeout(30)
     streams: list[int] = []
-    with contextlib.suppress(OSError, EOFError, ValueError, TypeError):
-        size, streams, *_ = socket.recv_fds(proxy, 4, 3)
-        with proxy.makefile("rb") as body:
-            request = Request(*marshal.loads(body.read(int.from_bytes(size, "big"))))
-        if accepts(request):
-            return proxy, request, streams
+    with contextlib.ExitStack() as unless_accepted:
+        unless_accepted.callback(proxy.close)
+        unless_accepted.callback(lambda: _close_all(streams))
+        try:
+            size, streams, *_ = socket.recv_fds(proxy, 4, 3)
+            with proxy.makefile("rb") as body:
+                request = Request(*marshal.loads(body.read(int.from_bytes(size, "big"))))
+            if accepts(request):
+                unless_accepted.pop_all()
+                return proxy, request, streams
+        except BranchedError:
+            let_go()
+            raise
+        except (OSError, EOFError, ValueError, TypeError):
+            return None
         if listener.fileno() >= 0:
             _tell(proxy, 0)  # another server may do
-    _close_all(streams)
-    proxy.close()
     return None
 
 
@@ -135,8 +152,8 @@ def _become(request: Request, streams: list[int]) -> None:
     os.chdir(request.folder)
     os.sched_setaffinity(0, request.cores)
     signal.pthread_sigmask(signal.SIG_SETMASK, request.blocked_signals)
-    with contextlib.suppress(OSError):
-        os.nice(request.niceness - os.nice(0))
+    if request.standing:
+        Standing(*request.standing).adopt()
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "w") as file:
         file.write(request.oom_score)
 

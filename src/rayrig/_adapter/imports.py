@@ -45,11 +45,11 @@ class Import:
             os.environ.__class__ = stock
             self.written = dict(os.environ.items() - self._before.items())
 
-    def differing(self, environ: Mapping[str, str], read_natively: tuple[str, ...] = ()) -> list[str]:
+    def differing(self, environ: Mapping[str, str]) -> list[str]:
         """The variables for which the import would go otherwise there."""
         changed = {name for name, _ in self._before.items() ^ environ.items()} - _SET_IN_EACH_FORK
         changed -= {name for name, value in self.written.items() if environ.get(name) == value}
-        return sorted(it for it in changed if it in self._read or it.startswith(read_natively or self._read_natively))
+        return sorted(it for it in changed if it in self._read or it.startswith(self._read_natively))
 
 
 def of_ray(*, before_the_raylet: bool = False) -> Import:

@@ -1,4 +1,4 @@
-"""Each job's workers get the variables, working folder and Python of its driver, as they do on one machine.
+"""Each job's workers get the variables, folder, limits and Python of its driver, as they do on one machine.
 
 The driver leaves them in the GCS. A worker asks for them here, on its own node, before it imports anything.
 """
@@ -16,7 +16,6 @@ from typing import Any
 import psutil
 
 from rayrig._adapter.hooks import this_node, variables
-from rayrig._adapter.hooks.forking import HAS_TORCH
 from rayrig._adapter.hooks.job import DESK, IN_PLACE_OF, NODES_PATH, PYTHON, WARNING, Entry
 from rayrig._adapter.hooks.masking import has_noset
 from rayrig._adapter.hooks.this_node import COMMAND, JOBS, NAMESPACE
@@ -27,12 +26,11 @@ _TEMP_FOLDERS = ("TMPDIR", "TMP", "TEMP")
 class Desk(socketserver.ThreadingUnixStreamServer):
     daemon_threads, request_queue_size = True, 1024
 
-    def __init__(self, path: str, *, is_head: bool, offers_torch: bool) -> None:
+    def __init__(self, path: str, *, is_head: bool) -> None:
         if os.path.exists(path):
             os.unlink(path)
         super().__init__(path, _Clerk)
-        self._is_head, self._offers_torch, self._known = is_head, offers_torch, dict[str, Entry]()
-        self._with_torch: set[str] = set()
+        self._is_head, self._known = is_head, dict[str, Entry]()
         os.environ[DESK] = path
 
     def open(self, gcs_client: Any, start_worker: Callable[[str, str], None] | None) -> None:
@@ -42,12 +40,7 @@ class Desk(socketserver.ThreadingUnixStreamServer):
     def entry_of(self, job: str) -> Entry:
         if job not in self._known and (told := self._told(JOBS, job)):
             self._known[job] = localized(json.loads(told), os.environ, os.getcwd(), is_head=self._is_head)
-        return self._known.get(job, ({}, None))
-
-    def has_torch(self, job: str) -> bool:
-        if self._offers_torch and job not in self._with_torch and self._told(HAS_TORCH, job):
-            self._with_torch.add(job)
-        return job in self._with_torch
+        return self._known.get(job, ({}, None, None))
 
     def start_a_spare(self, job: str, runtime_env: str) -> None:
         if self._start_worker:
@@ -99,7 +92,7 @@ def localized(told: Mapping[str, Any], environ: Mapping[str, str], first_folder:
         changes |= {PYTHON: python, IN_PLACE_OF: sys.executable}
     if lacking:
         changes[WARNING] = f"{os.uname().nodename} lacks {', and '.join(lacking)}"
-    return changes, folder
+    return changes, folder, told["standing"]
 
 
 def _environment_of(python: str) -> tuple[str, str]:
@@ -118,6 +111,7 @@ class Unadapted:
         self._looks.update(drivers.keys())
         for job in (job for job in drivers if self._looks[job] == 3):
             with contextlib.suppress(psutil.Error):
-                is_the_commands = COMMAND in psutil.Process(drivers[job]).environ()
+                driver = psutil.Process(drivers[job])
+                is_the_commands = COMMAND in driver.environ() and driver.name() != "java"  # such as Spark's
                 if is_the_commands and not self._gcs.internal_kv_get(JOBS + job.encode(), NAMESPACE, 10):
                     yield drivers[job]

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-from rayrig._adapter.hooks import warn
-from rayrig._adapter.imports import READ_AT_LOADING, Import
+from rayrig._adapter.imports import Import
 
 _SETS_THREADS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")  # to Ray 2.60, and after
 
@@ -22,7 +21,7 @@ def reseed() -> None:
 
 
 class Hidden:
-    """Packages that appear only when the program imports them, with the threads that its variables then ask for."""
+    """Packages that appear when a plain worker would load them, with the threads that Ray has asked for by then."""
 
     def __init__(self, imports: Mapping[str, Import]) -> None:
         self._imports = imports
@@ -42,8 +41,6 @@ class Hidden:
     def _show(self, package: str, _: ModuleType) -> None:
         if package != "numpy" and "numpy" in self._modules:
             __import__("numpy")
-        if too_late := self._imports[package].differing(os.environ, READ_AT_LOADING):
-            warn(f"this worker had loaded {package} before {too_late[0]} was set; set it in env_vars, or use --no-fork")
         sys.modules.update(self._modules.pop(package))
         os.environ.update(self._imports[package].written)
         if package == "numpy":

@@ -27,7 +27,7 @@ if __name__ == "__main__":
 
 import ray  # first, since it brings the psutil that this Python may lack
 
-from rayrig._adapter import draining, entropy, forkserver, jobs, memory, needs, preload, starting
+from rayrig._adapter import draining, entropy, forkserver, jobs, memory, needs, preload, salvage, starting
 from rayrig._adapter.hooks import forking, this_node
 from rayrig._adapter.imports import FIRST_JOB
 from rayrig._adapter.plain import PlainDaemons
@@ -89,7 +89,7 @@ class _Supervisor:
 
     def obey(self, order: str, fields: dict[str, Any]) -> None:
         if order == "CountUsers":
-            return self.send(self._watch.users(**fields) if self._watch else Users(drivers=1))
+            return self.send(self._watch.users(**fields) if self._watch else Users.unknown())
         if order == "Notice":
             return self._watch.give_notice(**fields) if self._watch else None
         if order == "Drain":
@@ -116,13 +116,9 @@ class _Supervisor:
         if not is_plain and (spec.preload or (self._forks and not kills_strays)):
             os.environ[forking.SERVERS] = _servers_in(spec.temp_dir)
             os.environ.update({forking.PRELOAD: ",".join(spec.preload)} if spec.preload else {})
-        # A scheduler that adds up RSS would count PyTorch in each worker, also in those that never import it.
-        offers_torch = self._forks and not (spec.memory_limit and spec.memory_limit.counted_as == "rss")
         try:
             warnings = starting.place_the_temp_folder(spec)
-            desk = jobs.Desk(
-                os.path.join(spec.temp_dir, "jobs.sock"), is_head=spec.head is None, offers_torch=offers_torch
-            )
+            desk = jobs.Desk(os.path.join(spec.temp_dir, "jobs.sock"), is_head=spec.head is None)
             up = self._daemons.start(lambda address: self.send(GcsUp(address)), self._start_preloader)
             starting.settle_in(spec, up)
         except (Exception, SystemExit) as error:
@@ -252,7 +248,7 @@ def main() -> None:
     if spec:
         if spec.program:
             processes.kill_marked(this_node.PROGRAM, spec.program)
-        files.remove_scratch(Path(spec.temp_dir))
+        salvage.clear_away(Path(spec.temp_dir))
     os._exit(1)
 
 

@@ -23,7 +23,8 @@ if __name__ == "__main__":
     _RAY = importlib.import_module("rayrig._adapter.imports").of_ray()
 
 from rayrig._adapter import entropy, forkserver, libraries, needs
-from rayrig._adapter.hooks.forking import PRELOAD
+from rayrig._adapter.hooks.forking import PRELOAD, WITH_TORCH
+from rayrig._adapter.hooks.standing import Standing
 from rayrig._adapter.imports import READ_AT_LOADING, READ_BY_LIBRARIES, THREAD_COUNTS, Import
 
 _FIRST_SECONDS, _IDLE_SECONDS = 120, 20  # without a worker, after which its job has probably ended
@@ -54,7 +55,12 @@ class Server:
 
     def run(self) -> NoReturn:
         self._load_what_all_workers_do()
-        request = forkserver.serve(self._listener, self._accepts, (_FIRST_SECONDS, _IDLE_SECONDS))
+        try:
+            request = self._serve()
+        except forkserver.BranchedError:
+            if not self._load_hidden("torch", READ_BY_LIBRARIES):
+                os._exit(0)  # the socket's file stays, so that no worker has it tried again
+            request = self._serve()
         importlib.invalidate_caches()
         for imported in self._shown:
             os.environ.update(imported.written)
@@ -66,6 +72,9 @@ class Server:
         forkserver.run_script(request)
         sys.exit()
 
+    def _serve(self) -> forkserver.Request:
+        return forkserver.serve(self._listener, self._accepts, (_FIRST_SECONDS, _IDLE_SECONDS))
+
     def _accepts(self, request: forkserver.Request) -> bool:
         if _state_of_packages() != self._packages:  # the next worker starts a server that sees them
             os.unlink(self._listener.getsockname())
@@ -75,17 +84,33 @@ class Server:
             return False
         if any(it.differing(request.environ) for it in (*self._shown, *self._hidden.values())):
             return False
-        if request.wants_torch and "torch" not in sys.modules:
-            os.environ.clear()
-            os.environ.update(request.environ)
-            return self._load_hidden("torch", READ_BY_LIBRARIES) or self._retire()
-        return True
+        if not Standing.ours().can_become(Standing(*request.standing)):
+            return False
+        if request.torch and "torch" not in sys.modules:
+            self._branch_for_torch(request)
+            return False
+        return "torch" not in self._hidden or request.torch == sys.modules["torch"].__file__
+
+    def _branch_for_torch(self, request: forkserver.Request) -> None:
+        """Our own forks must stay without it, so a fork of ours imports it, and serves those that may inherit it."""
+        path, spec = self._listener.getsockname() + WITH_TORCH, PathFinder.find_spec("torch")
+        if os.path.exists(path) or not spec or spec.origin != request.torch:
+            return
+        listener = forkserver.bind(path)
+        if os.fork():
+            listener.close()
+            return
+        self._listener = listener
+        os.environ.clear()
+        os.environ.update(request.environ)
+        raise forkserver.BranchedError
 
     def _load_what_all_workers_do(self) -> None:
-        """Ray leaves these to a worker's first task."""
-        if not all(self._load_hidden(package, READ_AT_LOADING) for package in ("numpy", "pyarrow")):
+        """Ray imports these before a worker's first task begins: NumPy only through Arrow."""
+        native = ("numpy", "pyarrow") if PathFinder.find_spec("pyarrow") else ()
+        if not all(self._load_hidden(package, READ_AT_LOADING) for package in native):
             os._exit(0)
-        if "numpy" in sys.modules:  # which they may import, and its threads with it
+        if "numpy" in sys.modules or not native:  # or they would import it, and its threads with it
             with Import(()).watched() as imported, entropy.left_unseeded():
                 for module in _OF_RAYS_FIRST_TASK:
                     with contextlib.suppress(ImportError):

@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from rayrig._adapter import salvage
 from rayrig._adapter.hooks import this_node
 from rayrig._adapter.hooks.arguments import FOR_NODES
 from rayrig._adapter.hooks.this_node import BOOT, CUDA, HIP
@@ -48,8 +49,9 @@ def place_the_temp_folder(spec: NodeSpec) -> list[str]:
     if link.is_symlink():
         link.unlink()
     elif link.exists():  # from an earlier start
-        earlier = link.rename(tempfile.mkdtemp(dir=scratch))  # it may hold many spilled objects
-        threading.Thread(target=shutil.rmtree, args=(earlier, True), daemon=True).start()
+        earlier = link.rename(tempfile.mkdtemp(prefix=salvage.EARLIER, dir=scratch))
+        for spilled in earlier.glob("session_[0-9]*/ray_spilled_objects*"):  # the rest may be the program's
+            threading.Thread(target=shutil.rmtree, args=(spilled, True), daemon=True).start()
     kept = spec.options.get("_temp_dir")
     try:
         if parent := kept or spec.temp_parent:

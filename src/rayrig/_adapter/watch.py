@@ -62,13 +62,13 @@ class Watch:
         self._max_nodes = 0
 
     def users(self, but_for: int) -> Users:
-        """What we cannot look into is in use."""
         try:
             if activity := self._activity:
-                return Users(sum(pid != but_for for pid in activity.drivers().values()), activity.has_leftovers())
+                drivers = sum(pid != but_for for pid in activity.drivers().values())
+                return Users(drivers, activity.has_leftovers(), activity.has_had_jobs())
         except Exception:
             traceback.print_exc()
-        return Users(drivers=1)
+        return Users.unknown()
 
     def _with_activity(self, wanted: Demand, nodes: list[Capacity]) -> Demand:
         """What we cannot look into is neither stuck nor idle."""

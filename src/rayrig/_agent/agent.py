@@ -3,7 +3,7 @@
 import asyncio
 import signal
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -73,10 +73,8 @@ class Agent:
 
     @property
     def was_signalled(self) -> bool:
-        """Lately enough to be why the command has just ended."""
-        now = time.monotonic()
-        since = {number: now - heard_at for number, heard_at in self._signalled_at.items()}
-        return Ending(0, "finished").in_light_of(since, is_scheduled=False).status != 0
+        """To end. A command that saves first may take any time over that."""
+        return bool(self._signalled_at)
 
     async def play(self, role: Role) -> int:
         loop = asyncio.get_running_loop()
@@ -139,8 +137,7 @@ class Agent:
         if self.recorder:
             await self.recorder.stored(2)
 
-    async def run_command(self, environ: Mapping[str, str]) -> Ending:
-        argv = self.ticket.command
+    async def run_command(self, environ: Mapping[str, str], argv: Sequence[str]) -> Ending:
         if self.is_ending:
             return self._ending.result()[0]
         try:
@@ -198,7 +195,7 @@ class Agent:
 
     async def _pump(self) -> Ending | None:
         try:
-            await self.streams.pump(for_several_commands=bool(self.settings.restarts))
+            await self.streams.pump(for_several_commands=self.ticket.role == "head")
         except RayrigError as error:
             self.end(ending := Ending.of_failure(failure_of(error, self.phase, self.host), "failed"))
             return ending

@@ -109,7 +109,7 @@ class Clock:
             return cut if ending.reason == "cancelled" and self.is_past_the_jobs_end(now) else ending
         if not self.has_warned or ending.failure:
             return ending
-        return cut if self._settings.restarts and not ending.status else cut._replace(status=ending.status)
+        return cut._replace(status=ending.status or cut.status)
 
     @property
     def _end_in_the_job(self) -> float:

@@ -5,7 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable
 
-from rayrig._host.network import LOOPBACK, free_ports, is_ours, listen
+from rayrig._host.network import LOOPBACK, free_ports, listen
+from rayrig._host.peers import is_ours
 from rayrig._model.record import Contact
 from rayrig._rendezvous.dial import UnreachableError, dial
 from rayrig._rendezvous.messages import OpenDashboard
@@ -15,12 +16,13 @@ from rayrig._settings import Settings
 _START_SECONDS = 180
 _DIAL_SECONDS = 30
 _MOST_STARTS = 2  # for one caller
-_NOT_YET = b"HTTP/1.0 401 Unauthorized\r\n\r\nThis dashboard starts when the user who owns it first opens it.\n"
+_REFUSAL = b"HTTP/1.0 401 Unauthorized\r\n\r\nThis dashboard belongs to another user.\n"
 
 
 class Dashboard:
-    def __init__(self, settings: Settings, start: Callable[[int], None]) -> None:
-        self._settings, self._start = settings, start
+    def __init__(self, settings: Settings, start: Callable[[int], None], has_tokens: Callable[[], bool]) -> None:
+        self._settings, self._start, self._has_tokens = settings, start, has_tokens
+        self.has_run = False
         self._listener = listen(LOOPBACK, [settings.dashboard_port or free_ports(1, settings.ports)[0]])
         self.port: int = self._listener.getsockname()[1]
         self._real_port: int | None = None
@@ -34,20 +36,20 @@ class Dashboard:
 
     def is_at(self, port: int | None) -> None:
         """None: there is none, and the next call starts one."""
-        self._real_port = port
+        self._real_port, self.has_run = port, self.has_run or bool(port)
 
-    async def serve(self, caller: Streams, *, may_start: bool | None = None) -> None:
-        """Once it runs, Ray itself asks for the token."""
+    async def serve(self, caller: Streams, *, is_owner: bool | None = None) -> None:
+        """Only its owner starts it. Others then get as far as Ray, if that will ask them for the token."""
         reader, writer = caller
         with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.TimeoutError):
-            if may_start is None:
-                may_start = is_ours(writer.get_extra_info("socket"))
-            if real := await self._connect(_MOST_STARTS if may_start else 0):
+            if is_owner is None:
+                is_owner = is_ours(writer.get_extra_info("socket"))
+            if (is_owner or self._has_tokens()) and (real := await self._connect(_MOST_STARTS if is_owner else 0)):
                 with contextlib.closing(real[1]):
                     await relay(caller, real)
-            elif not may_start:
+            elif not is_owner:
                 await asyncio.wait_for(reader.read(1 << 16), 5)
-                writer.write(_NOT_YET)
+                writer.write(_REFUSAL)
 
     async def _connect(self, starts: int) -> Streams | None:
         deadline = time.monotonic() + _START_SECONDS
@@ -55,6 +57,7 @@ class Dashboard:
             if self._real_port is None:
                 self._real_port, starts = free_ports(1, self._settings.ports)[0], starts - 1
                 self._start(self._real_port)
+                self.has_run = True
             with contextlib.suppress(ConnectionRefusedError):
                 return await asyncio.open_connection(LOOPBACK, self._real_port)
             await asyncio.sleep(0.05)
@@ -74,7 +77,7 @@ class Gateway:
 
     async def _forward(self, caller: Streams) -> None:
         with contextlib.closing(caller[1]), contextlib.suppress(UnreachableError):
-            may_start = is_ours(caller[1].get_extra_info("socket"))
+            is_owner = is_ours(caller[1].get_extra_info("socket"))
             with contextlib.closing(await dial(self._head, _DIAL_SECONDS)) as channel:
-                channel.send(OpenDashboard(may_start=may_start))
+                channel.send(OpenDashboard(is_owner=is_owner))
                 await relay(caller, channel.streams)

@@ -11,7 +11,18 @@ from rayrig._model.node import Demand, Drain, Drained, GcsUp
 from rayrig._model.node import StopGrowing as StopGrowing
 from rayrig._model.placement import JobNews
 from rayrig._model.shape import Shape
-from rayrig._rendezvous.messages import Checked, Message, RollCall, SendLogs, SendStacks, Stop, StopProgram, Up, Watch
+from rayrig._rendezvous.messages import (
+    Checked,
+    KeepFiles,
+    Message,
+    RollCall,
+    SendLogs,
+    SendStacks,
+    Stop,
+    StopProgram,
+    Up,
+    Watch,
+)
 
 
 @dataclass
@@ -46,7 +57,7 @@ class Left:
 @dataclass
 class Gather:
     asker: object
-    request: SendLogs | SendStacks
+    request: SendLogs | SendStacks | KeepFiles
     seconds: float
 
 

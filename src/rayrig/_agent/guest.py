@@ -53,7 +53,8 @@ class Guest:
     async def _run_command(self, access: Access) -> None:
         agent = self._agent
         await agent.be_on_record()
-        agent.end(await agent.run_command(outset.of_a_guest(agent.ticket, access, agent.scratch)))
+        environ = outset.of_a_guest(agent.ticket, access, agent.scratch)
+        agent.end(await agent.run_command(environ, agent.ticket.command))
 
     def _keep_output(self) -> None:
         assert self._agent.recorder

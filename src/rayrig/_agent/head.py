@@ -28,7 +28,7 @@ from rayrig._host.environ import changed
 from rayrig._host.network import is_loopback, machine_id
 from rayrig._host.threads import in_thread
 from rayrig._links.messages import Ended, Listening, Ready
-from rayrig._model.ending import Ending
+from rayrig._model.ending import CUT_SHORT, Ending
 from rayrig._model.failure import TIME_LIMIT_REACHED, failure_of
 from rayrig._model.node import Demand, Drained, GcsUp
 from rayrig._model.shape import Shape
@@ -58,6 +58,8 @@ class Head:
         self._supplier = Supplier(agent, self._liaison, self._decide)
         self._board = Switchboard(agent, self._policy, self._liaison, self._decide, self._status, self._access)
         self._ledger = Ledger(agent.ticket.name, agent.started_at, self._members.idle, self._avoidable)
+        suffix = f"-{agent.recorder.record.id[:6]}"  # which a name of our own making has already
+        self._run_name = agent.ticket.name.removesuffix(suffix) + suffix
         self._demand = Demand()
         self._is_up = asyncio.Event()
         self._node: Node | None = None
@@ -105,6 +107,12 @@ class Head:
             await self._board.gather_logs(_LOG_SECONDS if self._settings.logs else _LOG_SECONDS / 4)
         if where := self._board.logs.summary(agent.host):
             agent.console.say(where)
+        # The record and the requeue must come before a scheduler's kill. The nodes go on moving meanwhile.
+        is_pressed = agent.was_terminated or ending.reason in CUT_SHORT or policy.clock.has_warned
+        places = await self._board.gather_files(_LOG_SECONDS / 4 if is_pressed else messages.MOVING_SECONDS)
+        self._recorder.note(files=tuple(dict.fromkeys([*self._recorder.record.files, *places])))
+        if where := self._recorder.record.about_files:
+            agent.console.say(where)
         if agent.was_terminated and agent.is_notice and (news := await self._liaison.ask()):
             policy.clock.hear(news)
         ending = policy.clock.explain(ending, time.time(), was_stopped=was_signalled or policy.was_asked_to_stop)
@@ -142,6 +150,8 @@ class Head:
             await self._requeues.forbid()
         await self._liaison.close()
         await self._board.close(ending.status, record)  # last, because mpirun kills all ranks as soon as one has failed
+        if self._node:
+            await self._node.keep_files(lambda kept: None)
         return ending.status
 
     def _decide(self, event: events.Event) -> None:
@@ -222,6 +232,8 @@ class Head:
                     self._decide(events.Answered(own, await node.answer_roll_call()))
                 case messages.SendStacks():
                     self._board.take_stacks(own, await node.stacks())
+                case messages.KeepFiles():
+                    await node.keep_files(lambda kept: self._board.take_files(own, kept))
                 case messages.SendLogs(most_bytes):
                     await self._board.logs.write_own(own.name, agent.scratch, most_bytes)
                     self._decide(events.Delivered(own, messages.SendLogs))
@@ -264,7 +276,9 @@ class Head:
         if not (dashboard := self._board.dashboard):
             meeting.close(self._ticket, self._door)
             agent.console.progress("starting Ray")
-            dashboard = self._board.dashboard = Dashboard(self._settings, node.ray.start_dashboard)
+            dashboard = self._board.dashboard = Dashboard(
+                self._settings, node.ray.start_dashboard, lambda: node.has_tokens
+            )
             node.ray.on_gcs_up = lambda address: self._decide(GcsUp(address))
             node.ray.on_news, node.ray.on_dashboard_down = self._on_news, lambda: dashboard.is_at(None)
             node.on_ray_down = lambda failure: self._decide(events.Lost(own, failure, stays=True))
@@ -274,6 +288,7 @@ class Head:
         up, served = await node.start(
             own.share,
             cluster=self._ticket.name,
+            run=self._run_name,
             token=self._contact.secret,
             address=self._address,
             head=None,
@@ -294,6 +309,7 @@ class Head:
         start = messages.Start(
             share=None if member.is_spare else member.share,
             cluster=self._ticket.name,
+            run=self._run_name,
             ray_address=policy.ray_address,
             sealed_token=channel.mask(bytes.fromhex(self._contact.secret)),
             dashboard_port=self._board.dashboard.port,
@@ -355,11 +371,25 @@ class Head:
             return
         self._is_up.set()
         if self._ticket.command:
-            ending = await agent.run_command(self._environ | {COMMAND: self._note})
+            ending = await agent.run_command(self._environ | {COMMAND: self._note}, self._ticket.command)
+            if not (ending.status or agent.was_signalled) and await self._has_had_ray_jobs(attempt):
+                waiter = (self._node.ray_python.path, "-m", "rayrig._adapter.ray_jobs")
+                ending = await agent.run_command(self._node.for_ray_jobs(self._environ), waiter)
             if agent.was_signalled:
                 agent.end(ending)
             elif attempt == self._policy.attempt:
                 self._decide(events.CommandEnded(ending))
+
+    async def _has_had_ray_jobs(self, attempt: int) -> bool:
+        """They are submitted through the dashboard, which most runs never start."""
+        assert self._node and self._board.dashboard
+
+        def is_up() -> bool:
+            return self._policy.phase == "run" and self._policy.attempt == attempt
+
+        if not (self._board.dashboard.has_run and is_up()):
+            return False
+        return (await self._node.ray.count_users(but_for=0)).has_had_jobs and is_up()
 
     def _warn(self, ends_at: float) -> None:
         assert self._node

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rayrig._adapter import salvage
 from rayrig._agent.agent import Agent, Role
 from rayrig._agent.console import Console
 from rayrig._agent.signals import ROLL_CALL, heeded_signals
@@ -24,7 +25,7 @@ from rayrig._model.ending import ENDING_SIGNALS, Ending
 from rayrig._model.failure import CLUSTER_FAILED, Failure, failure_of
 from rayrig._model.record import ClusterRecord
 from rayrig._model.ticket import Ticket
-from rayrig._say import warn
+from rayrig._say import say, warn
 
 
 def keep(ticket: Ticket, console: Console) -> int:
@@ -61,7 +62,7 @@ def keep(ticket: Ticket, console: Console) -> int:
     if status >= 0:
         return status
     processes.kill_descendants(spare=not_ours)
-    files.remove_scratch(scratch)
+    _clear_away(scratch, host)
     cause = f"rayrig's agent {processes.describe_exit(status)}"
     failure = Failure(phase="run", host=host, cause=cause)
     return _fail(ticket, Console(), failure, is_called_off=not heard.isdisjoint(ENDING_SIGNALS))
@@ -105,7 +106,12 @@ def _be_the_agent(ticket: Ticket, console: Console, scratch: Path, keeper: int, 
     finally:
         processes.kill_descendants()
         processes.reap()
-        files.remove_scratch(scratch)
+        _clear_away(scratch, ticket.label or host_name())
+
+
+def _clear_away(scratch: Path, host: str) -> None:
+    if news := salvage.clear_away(scratch):
+        say(f"{news} on {host}")
 
 
 def _role_of(agent: Agent) -> Role:

@@ -57,14 +57,14 @@ class LogFolder:
         path = Path(self._named or records.folder_of(self._cluster) / "logs")
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            folder = path / (f"attempt-{self.attempt}" if self.attempt else "") / _file_name(node)
+            folder = path / (f"attempt-{self.attempt}" if self.attempt else "") / file_name(node)
             for made in (folder.parent, folder):
                 made.mkdir(mode=0o700, exist_ok=True)
-            (folder / _file_name(file.name)).write_bytes(file.data)
+            (folder / file_name(file.name)).write_bytes(file.data)
             self.kept = storable(str(path))
         except OSError as error:
             self._problem = OSError(error.errno, error.strerror, str(path))
 
 
-def _file_name(text: str) -> str:
+def file_name(text: str) -> str:
     return re.sub(r"[^\w.#@-]|^\.", "_", text)[:200] or "_"

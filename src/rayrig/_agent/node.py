@@ -1,6 +1,7 @@
 """This host's part in a cluster, the same for the head and the workers."""
 
 import asyncio
+import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -17,12 +18,13 @@ from rayrig._agent import checkup, sizing, stacks
 from rayrig._agent.agent import Agent
 from rayrig._agent.inspection import Inspection
 from rayrig._agent.ray_process import RayProcess
+from rayrig._agent.run_files import RunFiles
 from rayrig._agent.sampler import Sampler
 from rayrig._allocation import slurm
 from rayrig._errors import RayrigError
 from rayrig._gpus.narrowing import Narrowed
 from rayrig._gpus.products import type_names
-from rayrig._host import files, limits
+from rayrig._host import limits
 from rayrig._host.environ import changed
 from rayrig._host.network import host_of
 from rayrig._host.threads import in_thread
@@ -31,8 +33,9 @@ from rayrig._model.gpu import Gpu
 from rayrig._model.node import NodeSpec, NodeUp
 from rayrig._model.shape import NodeSize, Shape
 from rayrig._model.status import NodeStatus
+from rayrig._model.text import storable
 from rayrig._model.ticket import Changes
-from rayrig._rendezvous.messages import Check, Checked, Join, RollCall, Share, Stacks, Tenure, Up
+from rayrig._rendezvous.messages import Check, Checked, FilesKept, Join, RollCall, Share, Stacks, Tenure, Up
 from rayrig._units import count
 
 _MOST_WORKERS_STARTING = 16
@@ -64,6 +67,8 @@ class Node:
         self.ray = RayProcess(agent, self.python.path, self._for_ray)
         self.ray.on_down = self._on_down
         self._inspection = Inspection(ticket, self.inherited, self.python)
+        self._files, self._keeping = RunFiles(ticket, agent.host, agent.scratch), asyncio.Lock()
+        self.ray_python = self.python  # until a program wants Ray from another
         self.shape = Shape()
         self.keeps_its_claims = False
         self.on_ray_down: Callable[[Failure], None] = agent.fail
@@ -74,6 +79,20 @@ class Node:
     def masks(self) -> Changes:
         """Those of a driver here."""
         return {name: self.changes[name] for name in MASKS if name in self.changes}
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.ray_python.ray_release >= environment.FIRST_RAY_WITH_TOKENS
+
+    @property
+    def encryption(self) -> Changes:
+        """What a driver needs to know of it."""
+        return environment.for_encryption(self.inherited, self._agent.scratch, self.ray_python)
+
+    def for_ray_jobs(self, of_the_command: dict[str, str]) -> dict[str, str]:
+        """The variables of a client of Ray as that runs now, which a program may have had restarted."""
+        environ = changed(of_the_command, self.shape.environ | self.encryption)
+        return environ | {"PYTHONPATH": this_node.with_boot(environ.get("PYTHONPATH"))}
 
     def introduce(self) -> Join:
         return replace(self._inspection.introduce(self._agent.host), tenure=self._tenure())
@@ -97,7 +116,8 @@ class Node:
         if self._watching:
             self._watching.cancel()
         self.shape = replace(shape, sizes={}, resources={}, masks={}) if self._ticket.joins else shape
-        self.ray.relaunch(python.path, environ)
+        self.ray_python = python
+        self.ray.relaunch(python.path, changed(environ, self.encryption))
 
     async def check(self, order: Check) -> Checked:
         if self._up:
@@ -115,11 +135,23 @@ class Node:
             self._watching.cancel()
         self.ray.kill()
 
+    async def keep_files(self, tell: Callable[[FilesKept], None]) -> None:
+        """End this node's Ray, and move what the program has left to where it lasts."""
+        self.stand_by()
+        async with self._keeping:
+            with contextlib.suppress(OSError):  # the move will meet it too
+                if not (place := await in_thread(self._files.place)):
+                    return tell(FilesKept(None, is_done=True))
+                tell(FilesKept(storable(place), is_done=False))
+            trouble = await in_thread(self._files.move)
+            return tell(FilesKept(None, is_done=True, trouble=trouble and storable(trouble)))
+
     async def start(
         self,
         share: Share,
         *,
         cluster: str,
+        run: str,
         token: str,
         address: str,
         head: str | None,
@@ -138,7 +170,9 @@ class Node:
         narrowed = self._narrowed_to(self.shape, is_only_user=not self.keeps_its_claims, is_head=head is None)
         size, warnings = self._sized(self.shape, narrowed.gpus)
         agent.phase = "start"
-        files.write_private(environment.token_file(agent.scratch), token.encode())
+        self._token = token
+        environment.write_credentials(agent.scratch, token, self.ray_python, address)
+        await in_thread(self._files.begin, run)
         for folder in ("holders", "workers", "stacks"):
             (agent.scratch / folder).mkdir(exist_ok=True)
         memory_limit = sizing.unseen_memory_limit(
@@ -208,7 +242,10 @@ class Node:
             **shape.options,
         }
         elsewhere = dict.fromkeys(("RAY_ADDRESS", "RAY_DASHBOARD_ADDRESS", DESK))
-        return {**self._variables(node, size.gpus), **elsewhere}, arguments
+        python = interpreter.at(shape.python, changed(self._for_ray, shape.environ)) if shape.python else self.python
+        environment.write_credentials(self._agent.scratch, self._token, python, node.address)
+        encryption = environment.for_encryption(self.inherited, self._agent.scratch, python)
+        return {**self._variables(node, size.gpus), **encryption, **elsewhere}, arguments
 
     def _tenure(self) -> Tenure | None:
         ticket, placement, now = self._ticket, self._ticket.placement, time.time()

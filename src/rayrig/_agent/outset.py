@@ -8,6 +8,7 @@ from pathlib import Path
 from rayrig import _allocation
 from rayrig._adapter.hooks import variables
 from rayrig._adapter.hooks.command import note_of_masks
+from rayrig._adapter.hooks.standing import Standing
 from rayrig._adapter.hooks.this_node import COMMAND, MASKS, with_boot
 from rayrig._adapter.interpreter import Python
 from rayrig._host import files
@@ -54,5 +55,5 @@ def _is_of_one_step(name: str) -> bool:
 
 
 def _written(start: Mapping[str, object], scratch: Path) -> str:
-    files.write_private(path := scratch / "start.json", json.dumps(start).encode())
+    files.write_private(path := scratch / "start.json", json.dumps({**start, "standing": Standing.ours()}).encode())
     return str(path)

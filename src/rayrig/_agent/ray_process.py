@@ -76,7 +76,7 @@ class RayProcess:
         self._users = asyncio.get_running_loop().create_future()
         self._writer.write(line_of(node.CountUsers(but_for)))
         await asyncio.wait([self._users], timeout=_ANSWER_SECONDS)
-        return self._users.result() if self._users.done() else Users(drivers=1)
+        return self._users.result() if self._users.done() else Users.unknown()
 
     def relaunch(self, python: str, environ: Mapping[str, str]) -> None:
         self._python, self._environ = python, environ

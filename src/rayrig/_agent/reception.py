@@ -84,7 +84,7 @@ class Reception:
         elif shape != node.shape and not wish.names_an_address:
             warnings += ("this program joins a cluster that is in use, as another one's ray.init() has made it",)
         is_hiding = wish.names_an_address and wish.shape.masks and step != "restart"
-        return Answer(warnings=warnings, settled=settled, environ={} if is_hiding else node.masks)
+        return Answer(warnings=warnings, settled=settled, environ=node.encryption | ({} if is_hiding else node.masks))
 
     async def _step(self, wish: Wish, shape: Shape, nodes: int) -> shaping.Step:
         present = self._node.shape

@@ -22,11 +22,6 @@ def notices(ticket: Ticket, node: Node, *, is_admission_weak: bool) -> Iterator[
     if is_admission_weak:
         yield f"warning: {WEAK_ADMISSION}"
     yield from (f"warning: {text}" for text in environment.overruled(node.inherited, node.changes))
-    if node.python.ray_release < environment.FIRST_RAY_WITH_TOKENS:
-        yield (
-            f"warning: Ray {node.python.ray_version} has no tokens, so anyone who can reach this "
-            "cluster's ports can run code as you; Ray 2.52 has them"
-        )
 
 
 def remarks(nodes: Sequence[Member]) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from rayrig._adapter.hooks.this_node import PROGRAM
-from rayrig._agent import events, logs
+from rayrig._agent import events, logs, run_files
 from rayrig._agent.agent import Agent
 from rayrig._agent.dashboard import Dashboard
 from rayrig._agent.liaison import Liaison
@@ -43,6 +43,7 @@ class Switchboard:
         self._programs: dict[Watch, asyncio.Future[None]] = {}  # each is done when that no longer uses Ray
         self._is_alone = asyncio.Event()
         self._stacks: dict[Member, Stacks] = {}
+        self._files: dict[str, str] = {}  # their place, by host
         self._one_look_at_stacks = asyncio.Lock()
         self.logs = logs.LogFolder(agent.ticket.name, agent.settings.logs)
         self.dashboard: Dashboard | None = None
@@ -60,6 +61,21 @@ class Switchboard:
 
     async def gather_logs(self, seconds: float) -> None:
         await self._gather(SendLogs(logs.budget(len(self._policy.members.present))), seconds)
+
+    async def gather_files(self, seconds: float) -> tuple[str, ...]:
+        """Have each node keep the program's files. Returns where they are."""
+        await self._gather(messages.KeepFiles(), seconds)
+        return run_files.places(self._files, self._agent.host)
+
+    def take_files(self, member: Member, kept: messages.FilesKept) -> None:
+        if kept.place:
+            self._files[member.join.host] = kept.place
+            for visitor in (it for it in self._policy.visitors if it.bystander):
+                self.send(visitor, kept)
+        if kept.trouble:
+            self._agent.console.say(f"warning: {member.name}: {kept.trouble}")
+        if kept.is_done:
+            self._decide(events.Delivered(member, messages.KeepFiles))
 
     async def gather_stacks(self) -> Stacks:
         async with self._one_look_at_stacks:
@@ -92,8 +108,8 @@ class Switchboard:
                 await self._serve_member(channel, Member(first))
             case Trouble(failure):  # it could not even inspect its host
                 self._decide(Unstarted((first.seat,), failure))
-            case messages.OpenDashboard(may_start) if self.dashboard:
-                await self.dashboard.serve(channel.streams, may_start=may_start)
+            case messages.OpenDashboard(is_owner) if self.dashboard:
+                await self.dashboard.serve(channel.streams, is_owner=is_owner)
             case _:
                 await self._serve_visitor(channel, first)
 
@@ -115,6 +131,8 @@ class Switchboard:
                     self._agent.in_background(self._explain_signal(channel))
                 case Stacks():
                     self.take_stacks(member, message)
+                case messages.FilesKept():
+                    self.take_files(member, message)
                 case messages.LogFile():
                     await self.logs.write(member.name, message)
                 case messages.LogsSent():
@@ -172,7 +190,7 @@ class Switchboard:
         is_notice = not self._agent.is_ending and await self._liaison.is_in_grace_time()
         channel.send(messages.Terminated(is_notice))
 
-    async def _gather(self, request: SendLogs | SendStacks, seconds: float) -> None:
+    async def _gather(self, request: SendLogs | SendStacks | messages.KeepFiles, seconds: float) -> None:
         if self._policy.members.present:
             self._decide(events.Gather(gathered := asyncio.Event(), request, seconds))
             await gathered.wait()

@@ -71,6 +71,8 @@ class Worker:
         verdict = await self._report(ending)
         if self._deputy_of and (self._was_orphaned or (ending.failure and not self._verdict.done())):
             await self._stand_in_for(self._deputy_of)
+        if self._node:  # if the head has not asked, or has not waited
+            await self._node.keep_files(lambda kept: None)
         await agent.close_links()
         if verdict and not (self._ticket.joins and ending.status != verdict.status):
             ending = Ending.of_command(verdict.status)
@@ -105,6 +107,8 @@ class Worker:
                         channel.send(file)
                         await channel.flush()
                     channel.send(LogsSent())
+                case messages.KeepFiles() if self._node:
+                    agent.in_background(self._node.keep_files(channel.send))
                 case messages.Terminated(is_notice) if self._is_notice and not self._is_notice.done():
                     self._is_notice.set_result(is_notice)
                 case _ if self._node and not agent.is_ending:
@@ -193,6 +197,7 @@ class Worker:
             up, _ = await node.start(
                 start.share,
                 cluster=start.cluster,
+                run=start.run,
                 token=token,
                 address=self._address or reached_from,
                 head=start.ray_address,

@@ -23,7 +23,14 @@ def detect(environ: Mapping[str, str]) -> Placement | None:
         return None
     # NODE_RANK alone would give all of a node's MPI processes one rank.
     placement = (None if "RANK" in environ else _mpi(environ)) or ranks.torchrun(environ) or _alone(environ)
-    return replace(placement, provider="azureml", key=f"azureml/{run_id}", job_id=run_id)
+    return replace(
+        placement,
+        provider="azureml",
+        key=f"azureml/{run_id}",
+        job_id=run_id,
+        has_own_hosts=True,
+        lasting_folder="outputs",
+    )
 
 
 def running_ray(environ: Mapping[str, str]) -> str | None:

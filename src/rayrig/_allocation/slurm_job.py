@@ -79,11 +79,12 @@ def _ask_for_a_requeue(*options: str) -> None:
 
 
 def _is_cancelled(job: dict[str, str]) -> bool:
-    """While any of its processes lives, a job that has ended shows as COMPLETING. Only the JSON says how it ended."""
+    """While any of its processes lives, a job that has ended shows as COMPLETING. The JSON says how it ended."""
     if job.get("JobState") == "COMPLETING":
-        with contextlib.suppress(RayrigError, msgspec.DecodeError, LookupError):  # not every Slurm has JSON
+        with contextlib.suppress(RayrigError, msgspec.DecodeError, LookupError):  # there is none before 23.11
             whole_array = msgspec.json.decode(_ask("scontrol", "--json", "show", "job", _id()))["jobs"]
             return any("CANCELLED" in it["job_state"] for it in whole_array if str(it["job_id"]) == job["JobId"])
+        return job.get("Reason") == "None" and not news_of(job).is_preempted  # any other ending leaves a reason
     return job.get("JobState") == "CANCELLED"
 
 

@@ -111,5 +111,5 @@ def _resumed(holder: ClusterRecord, record: ClusterRecord) -> ClusterRecord:
         holder = holder.requeued(attempt)
     elif record.number > holder.number and record.earlier:  # its launcher has begun another attempt
         holder = replace(holder, number=record.number, earlier=record.earlier)
-    kept = {name: getattr(holder, name) for name in ("id", "created_at", "attempt", "number", "earlier", "logs")}
+    kept = {it: getattr(holder, it) for it in ("id", "created_at", "attempt", "number", "earlier", "logs", "files")}
     return replace(record, **kept, route=replace(record.route, launcher=holder.route.launcher))

@@ -137,7 +137,8 @@ def show(seen: Sighting, *, to_the_end: bool) -> Sighting:
 def gather_logs(seen: Sighting) -> str | None:
     """Where Ray's logs are, once a running cluster has brought them to its head."""
     if not (seen.status and seen.record.contact) or seen.record.within:
-        return f"logs are in {seen.record.logs} on {seen.record.host}" if seen.record.logs else None
+        logs = seen.record.logs and f"logs are in {seen.record.logs} on {seen.record.host}"
+        return "; ".join(filter(None, [logs, seen.record.about_files])) or None
     try:
         answer = wait_for(control.ask(seen.record, SendLogs()))
     except UnreachableError as error:

@@ -11,7 +11,8 @@ import threading
 from collections.abc import Iterator
 
 from rayrig._allocation import azureml
-from rayrig._host.network import LOOPBACK, host_name, is_ours, listen, same_host
+from rayrig._host.network import LOOPBACK, host_name, listen, same_host
+from rayrig._host.peers import is_ours
 from rayrig._model.record import ClusterRecord
 from rayrig._rendezvous import control
 from rayrig._rendezvous.dial import UnreachableError
@@ -78,5 +79,5 @@ class Tunnel:
             async with control.connected(self._record) as channel:
                 # A compute instance has one user, whose calls come through the instance's proxy.
                 is_owner = is_ours(writer.get_extra_info("socket")) or azureml.published_url(os.environ, self._port)
-                channel.send(OpenDashboard(may_start=bool(is_owner)))
+                channel.send(OpenDashboard(is_owner=bool(is_owner)))
                 await relay((reader, writer), channel.streams)

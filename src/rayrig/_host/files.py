@@ -53,6 +53,13 @@ def private_folder(path: Path) -> Path:
     return path
 
 
+def make_private_folders(path: Path) -> None:
+    """Unlike `mkdir`, this also closes the parents that it makes. Raises OSError."""
+    if not path.is_dir():
+        make_private_folders(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+
+
 def make_scratch(parent: str | None) -> Path:
     """A new private folder, under a path that is short enough for sockets."""
     wanted = parent or os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
@@ -85,11 +92,16 @@ def remove_along(scratch: Path, folder: Path) -> None:
     (scratch / f"{_ALONG}{os.urandom(4).hex()}").symlink_to(folder)
 
 
+def removed_with(scratch: Path) -> list[Path]:
+    """The scratch folder itself comes last."""
+    return [it.resolve() for it in (*scratch.glob(f"{_ALONG}*"), scratch)]
+
+
 def remove_scratch(folder: Path) -> None:
     import shutil
 
-    for removed in (*folder.glob(f"{_ALONG}*"), folder):
-        shutil.rmtree(removed.resolve(), ignore_errors=True)
+    for removed in removed_with(folder):
+        shutil.rmtree(removed, ignore_errors=True)
     if folder.is_symlink():
         folder.unlink(missing_ok=True)
 

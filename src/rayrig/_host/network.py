@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import random
 import socket
 from collections.abc import Iterable, Sequence
@@ -83,18 +82,6 @@ def _default_interface() -> str | None:
     with contextlib.suppress(OSError), open("/proc/net/route") as routes:
         return next((words[0] for words in map(str.split, routes) if words[1] == "00000000"), None)
     return None
-
-
-def is_ours(connection: socket.socket) -> bool:
-    """Whether the other end of this connection on loopback belongs to our own user."""
-    try:
-        ends = [f":{port:04X}" for _, port in (connection.getpeername(), connection.getsockname())]
-        tables = [table.read_text() for table in Path("/proc/net").glob("tcp*")]  # IPv6 sockets can call too
-    except OSError:
-        return False
-    rows = (row.split() for table in tables for row in table.splitlines())
-    owners = {row[7] for row in rows if [row[1][-5:], row[2][-5:]] == ends}
-    return owners == {str(os.getuid())} or not tables  # only Linux tells
 
 
 def listen(address: str, ports: Iterable[int]) -> socket.socket:

@@ -29,7 +29,8 @@ from rayrig._settings.fields import NAME_PATTERN
 
 RUNS_KEPT = 1000
 RUNS_KEPT_WITH_LOGS = 100
-_RECORD = "record.json"
+_RECORD, _ARCHIVE = "record.json", "archive"
+_OUR_OWN = re.compile(r"\.?record\.json.*|samples\.jsonl|\.lock")  # in a run's folder
 _LARGEST_RECORD = 16 << 20
 _LOCK_SECONDS = 5
 _NAME = re.compile(NAME_PATTERN + r"(\.[0-9-]+)?")
@@ -63,7 +64,7 @@ def new(launch: Launch, provider: str, **fields: Any) -> ClusterRecord:
 def folder_of(name: str) -> Path:
     if not _NAME.fullmatch(name):
         raise RayrigError(f"{name!r} is not a cluster's name", status=USAGE_STATUS)
-    if found := next((root / name for root in _roots() if os.path.exists(root / name)), None):
+    if found := next((root / name for root in _roots("clusters", _ARCHIVE) if os.path.exists(root / name)), None):
         return found
     with contextlib.suppress(RayrigError):
         return files.state_folder() / "clusters" / name
@@ -176,29 +177,46 @@ def withdraw(record: ClusterRecord) -> None:
 
 
 def forget_old() -> None:
-    """Keep the runs that ended last, and Ray's logs for fewer of them."""
+    """Keep the list short, so that `ls` stays quick. Only what rayrig and Ray have written for themselves is deleted.
+
+    An old run that has output moves to the archive, where it is still found by its name.
+    """
     with contextlib.suppress(OSError):
         folders = [folder for root in _roots() for folder in root.iterdir()]
         listed = load_all()[0] if len(folders) > RUNS_KEPT_WITH_LOGS else []
         over = sorted((it for it in listed if it.is_over), key=lambda it: it.ended_at or it.created_at, reverse=True)
-        for record in over[RUNS_KEPT:]:
-            withdraw(record)
-        for record in (record for record in over[RUNS_KEPT_WITH_LOGS:RUNS_KEPT] if record.logs):
+        for record in (record for record in over[RUNS_KEPT_WITH_LOGS:] if record.logs):
             if record.logs == str(logs := folder_of(record.name) / "logs"):
-                shutil.rmtree(logs, ignore_errors=True)
+                _remove_all_but_output(logs)
                 files.write_private(logs.with_name(_RECORD), msgspec.json.encode(replace(record, logs=None)))
+        for record in over[RUNS_KEPT:]:
+            _retire(folder_of(record.name))
         names = {record.name for record in listed}
         for folder in (it for it in folders if len(over) > RUNS_KEPT_WITH_LOGS and it.name not in names):
             if not (folder / _RECORD).exists() and folder.stat().st_mtime < over[RUNS_KEPT_WITH_LOGS].created_at:
-                shutil.rmtree(folder, ignore_errors=True)  # logs without a record
+                _retire(folder)  # logs without a record
 
 
-def _roots() -> list[Path]:
-    return [
-        folder / "clusters"
-        for folder in files.state_folders()
-        if all(map(files.is_ours, (folder, folder / "clusters")))
-    ]
+def _retire(folder: Path) -> None:
+    _remove_all_but_output(folder / "logs")
+    if any(path.is_dir() or path.stat().st_size for path in folder.iterdir() if not _OUR_OWN.fullmatch(path.name)):
+        (archive := folder.parents[1] / _ARCHIVE).mkdir(mode=0o700, exist_ok=True)
+        _rename(folder, str(archive / folder.name))
+    else:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _remove_all_but_output(logs: Path) -> None:
+    for parent, _, names in os.walk(logs, topdown=False):
+        for name in (it for it in names if not it.startswith(("worker-", "job-driver-"))):
+            Path(parent, name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # it is not empty
+            os.rmdir(parent)
+
+
+def _roots(*names: str) -> list[Path]:
+    roots = (folder / name for folder in files.state_folders() for name in names or ["clusters"])
+    return [root for root in roots if files.is_ours(root.parent) and files.is_ours(root)]
 
 
 def _read(root: str, name: str) -> ClusterRecord | None:

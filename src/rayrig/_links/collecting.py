@@ -8,25 +8,21 @@ import contextlib
 import functools
 import json
 import os
-import shutil
 import subprocess
-import tarfile
 import tempfile
 from pathlib import Path
-from typing import IO
 
 import msgspec
 from msgspec.structs import replace
 
 from rayrig._errors import RayrigError
 from rayrig._host import files
-from rayrig._links import folder, results
+from rayrig._links import archive, folder, results
 from rayrig._links.fetching import Fetch
 from rayrig._links.results import Results
 from rayrig._model.ticket import Shell, Ticket
 
 _MARK = b"\x1erayrig results\n"
-_BLOCK_BYTES = 1 << 20
 
 
 def fetch(ticket: Ticket, shipper: folder.Shipper, sent_at: float) -> None:
@@ -51,12 +47,7 @@ def send(ticket: Ticket, stream: int) -> int:
     with open(stream, "wb") as out:
         # The agent has said where its other files are.
         out.write(_MARK + json.dumps([str(copy), msgspec.to_builtins(replace(found, others=0))]).encode() + b"\n")
-        with tarfile.open(fileobj=out, mode="w|", bufsize=_BLOCK_BYTES) as archive:
-            for name in (it.name for it in found.written if it.target is None):
-                with open(Path(copy or "", name), "rb") as file:
-                    member = archive.gettarinfo(arcname=name, fileobj=file)
-                    member.type, member.size = tarfile.REGTYPE, os.fstat(file.fileno()).st_size  # also a hard link
-                    archive.addfile(member, file)
+        archive.pack(copy or Path(), (it.name for it in found.written if it.target is None), out)
     return 0
 
 
@@ -78,26 +69,9 @@ def _take_from(shell: Shell, ticket: Ticket, fetching: Fetch) -> None:
             if not any(line.endswith(_MARK) for line in host.stdout):
                 raise ValueError("it has not answered")
             copy, found = msgspec.convert(json.loads(host.stdout.readline()), tuple[str, Results])
-            fetching.take(found, f"{shell.hosts[0]}:{copy}", functools.partial(_unpack, host.stdout))
+            fetching.take(found, f"{shell.hosts[0]}:{copy}", functools.partial(archive.unpack, host.stdout))
         except (OSError, ValueError) as error:
             errors.seek(0)
             raise RayrigError(files.last_lines(errors.read(), 2) or str(error)) from None
         finally:
             host.kill()
-
-
-def _unpack(stream: IO[bytes], names: list[str], stage: Path) -> None:
-    """Only whole files, and only those that we have asked for."""
-    wanted, part = set(names), stage / os.urandom(8).hex()
-    try:
-        with tarfile.open(fileobj=stream, mode="r|", bufsize=_BLOCK_BYTES) as archive:
-            for member in archive:
-                if member.name in wanted and (content := archive.extractfile(member)):
-                    with part.open("wb") as file:
-                        shutil.copyfileobj(content, file, _BLOCK_BYTES)
-                    part.chmod(member.mode & 0o777)
-                    os.utime(part, (member.mtime, member.mtime))
-                    (stage / member.name).parent.mkdir(parents=True, exist_ok=True)
-                    part.rename(stage / member.name)
-    except (OSError, tarfile.TarError) as error:
-        raise RayrigError(f"the transfer has failed: {error}") from None

@@ -26,8 +26,6 @@ ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 TERMINATED = 128 + signal.SIGTERM
 # A scheduler that ends a job signals all of its processes, ours maybe last.
 SIGNAL_LAG = 1
-# A command that goes on for this long after a Ctrl-C or a hang-up has chosen to.
-_SHRUGGED_OFF_AFTER = 30
 
 
 class Ending(NamedTuple):
@@ -61,5 +59,5 @@ class Ending(NamedTuple):
             return Ending(TERMINATED, "cancelled") if is_by_scheduler and self.reason == "node-lost" else self
         if is_by_scheduler or since_term >= 0:
             return Ending(self.status or TERMINATED, "cancelled")
-        recent = [number for number in ENDING_SIGNALS if 0 <= signals.get(number, -1) < _SHRUGGED_OFF_AFTER]
-        return Ending(self.status or 128 + recent[0], "cancelled") if recent else self
+        earlier = [number for number in ENDING_SIGNALS if signals.get(number, -1) >= 0]
+        return Ending(self.status or 128 + earlier[0], "cancelled") if earlier else self

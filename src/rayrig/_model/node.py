@@ -85,6 +85,12 @@ class Drained:
 class Users:
     drivers: int = 0
     has_leftovers: bool = False  # detached actors or placement groups
+    has_had_jobs: bool = False  # through Ray's Jobs API
+
+    @classmethod
+    def unknown(cls) -> "Users":
+        """What we cannot look into is in use."""
+        return cls(drivers=1, has_had_jobs=True)
 
 
 @dataclass

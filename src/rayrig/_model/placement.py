@@ -46,6 +46,8 @@ class Placement(Struct, frozen=True, kw_only=True):
     liaison: tuple[str, ...] = ()  # the command that asks things of the scheduler; see `_agent/liaison.py`
     supplier: tuple[str, ...] = ()  # and the one that asks it for more nodes
     can_shrink: bool = False  # the scheduler takes single nodes back
+    has_own_hosts: bool = False  # they are made for this job, and nobody else logs in to them
+    lasting_folder: str | None = None  # where the nodes' disks go with the job: all that is kept of the working folder
     notices: tuple[str, ...] = ()
     loopback: bool = False  # all nodes are on this machine, and Ray listens nowhere else
     divided: bool = False  # agents that share a host are nodes of their own

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 
 from rayrig._model.ending import CUT_SHORT, Ending, Reason
 from rayrig._model.failure import Failure
+from rayrig._units import listed
 
 RECORD_VERSION = 1  # fields are only ever added, each with a default, so all releases read each other's
 State = Literal["queued", "starting", "running", "ended"]
@@ -102,6 +103,11 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     within: str | None = None  # this is no cluster, but a command on that one
     failure: Failure | None = None
     logs: str | None = None
+    files: tuple[str, ...] = ()  # where its files and its tasks' output were moved, each as HOST:FOLDER
+
+    @property
+    def about_files(self) -> str | None:
+        return f"the run's files and task output are in {listed(self.files, 4)}" if self.files else None
 
     @property
     def is_over(self) -> bool:
@@ -159,7 +165,7 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
         """The scheduler's signal for that is the one for cancelling, so the head could not tell."""
         silent: Reason = "node-lost" if self.state == "running" else "unknown"
         reason: Reason = "preempted" if self.reason == "cancelled" else self.reason or silent
-        kept = "id name provider created_at command fingerprint folder route joins restarts logs".split()  # noqa: SIM905
+        kept = "id name provider created_at command fingerprint folder route joins restarts logs files".split()  # noqa: SIM905
         return ClusterRecord(
             state="queued",
             attempt=attempt,

@@ -12,7 +12,7 @@ from rayrig._host.network import LOOPBACK, host_name, is_loopback, same_host
 from rayrig._model.record import ClusterRecord, Contact
 from rayrig._rendezvous.channel import Channel, introduce
 from rayrig._rendezvous.dial import UnreachableError, dial
-from rayrig._rendezvous.messages import AskStatus, Message, Status, Stop, StopProgram
+from rayrig._rendezvous.messages import MOVING_SECONDS, AskStatus, FilesKept, Message, Status, Stop, StopProgram
 
 DIAL_SECONDS = 3
 _SSH_SECONDS = 20
@@ -46,13 +46,18 @@ async def ask(record: ClusterRecord, message: Message, seconds: float = 30) -> M
 
 async def stop(record: ClusterRecord) -> ClusterRecord | None:
     """End the cluster, or the one `exec`, and wait for that. Returns the head's last record, if it sends one."""
+    is_moving_files = asyncio.Event()
+    stopping = asyncio.ensure_future(_until_stopped(record, record.id if record.within else None, is_moving_files))
+    await asyncio.wait([stopping], timeout=_STOP_SECONDS)
     try:
-        return await asyncio.wait_for(_until_stopped(record, record.id if record.within else None), _STOP_SECONDS)
+        return await asyncio.wait_for(stopping, MOVING_SECONDS if is_moving_files.is_set() else 0)
     except asyncio.TimeoutError:
         raise UnreachableError({record.host or "the head": OSError(f"no end within {_STOP_SECONDS} s")}) from None
 
 
-async def _until_stopped(record: ClusterRecord, program: str | None) -> ClusterRecord | None:
+async def _until_stopped(
+    record: ClusterRecord, program: str | None, is_moving_files: asyncio.Event
+) -> ClusterRecord | None:
     """A connection that just closes is no answer, so then we call again."""
     was_let_in = False
     while True:
@@ -63,6 +68,8 @@ async def _until_stopped(record: ClusterRecord, program: str | None) -> ClusterR
                     channel.send(request)
                 while (answer := await channel.receive()) and not isinstance(answer, Status):
                     last = answer.record if isinstance(answer, Stop) else last
+                    if isinstance(answer, FilesKept):
+                        is_moving_files.set()
                 if last or (isinstance(answer, Status) and program not in (answer.programs or ())):
                     return last
         except UnreachableError as error:

@@ -1,7 +1,8 @@
 """How ranks that were started separately learn where rank 0 is, and the secret.
 
-With a shared file system, from a private file. With only rank 0's address, the ports follow from the job's
-key, and the secret from RAYRIG_SECRET or, more weakly, from that key too.
+With rank 0's address and RAYRIG_SECRET, the ports and the token follow from those and the job's key. Otherwise they
+are in a private file, on a file system that the ranks share. A job whose hosts have no other user needs neither: its
+key lets the ranks in.
 """
 
 import asyncio
@@ -14,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from rayrig._errors import RayrigError
 from rayrig._host import network
@@ -76,7 +78,7 @@ def brought_token(ticket: Ticket) -> str | None:
 
 
 def weak_secret(ticket: Ticket) -> str | None:
-    is_weak = ticket.placement.head_hint and not brought_token(ticket)
+    is_weak = ticket.placement.has_own_hosts and ticket.placement.head_hint and not brought_token(ticket)
     return _digest("admission", key_of(ticket)) if is_weak else None
 
 
@@ -93,7 +95,7 @@ def ports_of(ticket: Ticket) -> tuple[int, ...]:
 
 def uses_file(ticket: Ticket) -> bool:
     placement = ticket.placement
-    return placement.rank is not None and placement.size > 1 and not (placement.head_hint or ticket.contact)
+    return placement.rank is not None and placement.size > 1 and not (brought_token(ticket) or weak_secret(ticket))
 
 
 def _withdraw(ticket: Ticket) -> None:
@@ -125,9 +127,10 @@ async def find_head(ticket: Ticket) -> Channel:
             f"could not reach the head within {waited} ({trouble})",
             "Check that it started. Behind a firewall, use --ports; with several networks, --interface.",
         )
+    otherwise = " Or set RAYRIG_SECRET to one value on every rank." if ticket.placement.head_hint else ""
     raise RayrigError(
         f"rank 0 did not leave its address in {_file_of(ticket).parent} within {waited}",
-        "Check that it started, and that all nodes share that folder, or name a shared one in RAYRIG_HOME.",
+        "Check that it started, and that all nodes share that folder, or name a shared one in RAYRIG_HOME." + otherwise,
     )
 
 
@@ -139,12 +142,16 @@ def _contact_of(ticket: Ticket) -> Contact | None:
     path = _file_of(ticket)
     with contextlib.suppress(OSError, msgspec.DecodeError):
         os.listdir(path.parent)  # NFS remembers a missing file until its folder is read again
-        return msgspec.json.decode(path.read_bytes(), type=Contact)
+        contact = msgspec.json.decode(path.read_bytes(), type=Contact)
+        return replace(contact, addresses=(hint,)) if hint else contact
     return None
 
 
 def _file_of(ticket: Ticket) -> Path:
-    return private_folder(state_folder() / "meetings") / _digest("file", key_of(ticket))[:32]
+    return (
+        private_folder(state_folder() / "meetings")
+        / _digest("file", key_of(ticket), ticket.placement.head_hint or "")[:32]
+    )
 
 
 def _digest(*parts: str) -> str:

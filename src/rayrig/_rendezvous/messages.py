@@ -10,6 +10,8 @@ from rayrig._model.record import ClusterRecord
 from rayrig._model.stacks import Stack
 from rayrig._model.status import ClusterStatus, GpuUse, NodeStatus
 
+MOVING_SECONDS = 3600  # for a run's files, which may be a model of many GB
+
 
 class Tenure(Struct, frozen=True, kw_only=True):
     """The scheduler's job that holds a node."""
@@ -52,6 +54,7 @@ class Share(Struct, frozen=True, kw_only=True):
 class Start(Struct, tag=True, kw_only=True):
     share: Share | None  # None: another rank speaks for this host, so stand by
     cluster: str
+    run: str  # names the folder for its files
     ray_address: str
     sealed_token: bytes
     dashboard_port: int = 0  # the head's
@@ -156,6 +159,18 @@ class LogsSent(Struct, tag=True):
     where: str | None = None
 
 
+class KeepFiles(Struct, tag=True):
+    """The run is over: end your Ray, and move the program's files to where they last."""
+
+
+class FilesKept(Struct, tag=True):
+    """A node answers twice, since a scheduler may not leave it the time to finish. `down` hears it too, and waits."""
+
+    place: str | None
+    is_done: bool
+    trouble: str | None = None
+
+
 class Stop(Struct, tag=True):
     """From the head: end now, with this status. To the head: end the cluster."""
 
@@ -197,7 +212,7 @@ class Access(Struct, tag=True):
 class OpenDashboard(Struct, tag=True):
     """All that follows is for the dashboard's port."""
 
-    may_start: bool = True
+    is_owner: bool = True
 
 
 class Sealed(Struct, tag=True):
@@ -227,6 +242,8 @@ Message = (
     | SendLogs
     | LogFile
     | LogsSent
+    | KeepFiles
+    | FilesKept
     | Stop
     | StopProgram
     | AskStatus

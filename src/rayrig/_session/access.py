@@ -3,7 +3,7 @@
 import os
 from contextlib import ExitStack
 
-from rayrig._adapter import environment
+from rayrig._adapter import environment, interpreter
 from rayrig._adapter.hooks.this_node import COMMAND, PROGRAM
 from rayrig._host import files
 from rayrig._host.environ import apply
@@ -45,6 +45,6 @@ def _for_ray_client(record: ClusterRecord, address: str, undo: ExitStack) -> Cha
     assert record.contact and record.ray_address
     folder = files.make_scratch(None)
     undo.callback(files.remove_scratch, folder)
-    files.write_private(environment.token_file(folder), record.contact.secret.encode())
+    environment.write_credentials(folder, record.contact.secret, python := interpreter.ours())
     direct = environment.bypassing_proxies(os.environ, host_of(record.ray_address))
-    return {**environment.for_access(folder), **direct, "RAY_ADDRESS": address}
+    return {**environment.for_access(os.environ, folder, python), **direct, "RAY_ADDRESS": address}

@@ -24,6 +24,7 @@ from rayrig._errors import RayrigError
 from rayrig._host import records
 from rayrig._host.output import CHUNK_BYTES, write_all
 from rayrig._launchers import down, plan_for, visit
+from rayrig._links import archive
 from rayrig._model.launch import Launch
 from rayrig._model.record import ClusterRecord
 from rayrig._say import say, warn
@@ -82,7 +83,9 @@ def _do(request: messages.Request, reply: Reply, command_line: Callable[[list[st
         case messages.Exec(launch, name, detach):
             return _exec(launch, name, detach, reply)
         case messages.Collect(key, patterns):
-            reply(messages.Collected(_place(snapshots.folder_of(key)), snapshots.results_of(key, patterns)))
+            reply(messages.Collected(str(snapshots.folder_of(key)), snapshots.results_of(key, patterns)))
+        case messages.Bring(key, names):
+            archive.pack(snapshots.folder_of(key), names, sys.stdout.buffer)
         case messages.Look(keys):
             wanted = [it for it in records.load_all()[0] if keys is None or it.id in keys]
             reply(messages.Runs({seen.record.id or seen.record.name: summary(seen) for seen in look_at(wanted)}))

@@ -1,7 +1,6 @@
 """The life of a job behind a login host, as the laptop sees it."""
 
 import contextlib
-import functools
 import os
 import queue
 import signal
@@ -15,13 +14,12 @@ from msgspec.structs import replace
 from rayrig._errors import RayrigError
 from rayrig._host.output import CHUNK_BYTES
 from rayrig._launchers.plan import Started
-from rayrig._links.fetching import Fetch
 from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._model.launch import Launch
 from rayrig._model.record import ClusterRecord
 from rayrig._say import say, warn
 from rayrig._units import count
-from rayrig._via import messages, notes, rsync, sending
+from rayrig._via import fetching, messages, notes, rsync, sending
 from rayrig._via.connection import Connection, LostError, connected
 from rayrig._via.notes import Note, Site
 from rayrig._via.session import RefusedError, Session, ask, on_our_terminal, run_plainly
@@ -189,21 +187,9 @@ def _status_of(record: ClusterRecord) -> int:
     return status
 
 
-def fetch(connection: Connection, note: Note) -> None:
-    """Bring home what the note asks for, and say where the job's other files are."""
-    found = ask(connection, messages.Collect(note.key, note.fetch), messages.Collected)
-    results = found.results
-    if note.held_back_results:  # then they stand as if they had been sent
-        results = replace(results, written=[it._replace(was_sent=True) for it in results.written])
-    bring = functools.partial(rsync.bring, connection, found.place)
-    fetching = Fetch(note.folder, note.fetch, note.sent_at)
-    fetching.take(results, f"{connection.site.host}:{found.place.folder}", bring)
-    fetching.finish()
-
-
 def _after_fetching(connection: Connection, note: Note, status: int) -> int:
     try:
-        fetch(connection, note)
+        fetching.fetch(connection, note)
     except (RayrigError, OSError) as error:
         if not note.fetch:  # we only wanted to say where its files are
             return status

@@ -62,6 +62,13 @@ class Collect(Message, frozen=True):
     patterns: tuple[str, ...]
 
 
+class Bring(Message, frozen=True):
+    """Write a tar stream of these files of a snapshot."""
+
+    key: str
+    names: list[str]
+
+
 class Look(Message, frozen=True):
     keys: list[str] | None  # None: all runs
 
@@ -105,7 +112,7 @@ class Runs(Message, frozen=True):
 
 
 class Collected(Message, frozen=True):
-    place: Place
+    folder: str
     results: Results
 
 
@@ -126,7 +133,7 @@ class Exited(Message, frozen=True):
     status: int
 
 
-Request = Prepare | Keep | Describe | Start | Exec | Follow | Collect | Look | Samples | Dashboard | Command
+Request = Prepare | Keep | Describe | Start | Exec | Follow | Collect | Bring | Look | Samples | Dashboard | Command
 Last = Failed | Exited  # on both streams, since what a profile has started may hold them open
 Answer = Hello | Place | Begun | Seen | Runs | Collected | Listening | Last
 

@@ -13,10 +13,10 @@ from rayrig._via import banner_filter
 from rayrig._via.connection import Connection
 from rayrig._via.messages import Place
 
-_OPTIONS = ("--times", "--perms", "--compress", "--timeout=600", "--from0")
+_OPTIONS = ("--times", "--perms", "--links", "--checksum", "--compress", "--timeout=600", "--from0")
 _MARK = "rayrig: rsync follows"
 # The far folder is entered, not named: releases of rsync disagree on who quotes a path.
-_FAR = f'cd "$0" && echo && echo "{_MARK}" && exec "$@"'
+_FAR = f'cd "$0" && echo && echo "{_MARK}" && echo "{_MARK}" >&2 && exec "$@"'
 # The shell that rsync starts: ssh, and a filter for what a login shell prints.
 _SHELL = """while [ $# -gt 0 ] && [ "$1" != --server ]; do shift; done
 {ssh} "$@" | {filter}
@@ -28,24 +28,14 @@ def check() -> None:
         raise RayrigError("--via needs rsync, and this machine has none", "Install it.")
 
 
-def send(connection: Connection, folder: Path, names: Iterable[str], to: Place) -> None:
+def send(connection: Connection, folder: Path, names: Iterable[str], place: Place) -> None:
     """By checksum, since an edit may keep a file's size and its second."""
-    _run(connection, to, names, folder, "--links", "--checksum", "./", "far:./")
-
-
-def bring(connection: Connection, place: Place, names: Iterable[str], into: Path) -> None:
-    """Regular files only."""
-    _run(connection, place, names, into, "far:./", "./")
-
-
-def _run(connection: Connection, place: Place, names: Iterable[str], folder: Path, *arguments: str) -> None:
-    check()
     shell, listing = connection.scratch / "shell", connection.scratch / "names"
+    listing.write_bytes(b"".join(os.fsencode(f"./{name}\0") for name in names))  # a bare `#name` would be a comment
     ssh = connection.command(["sh", "-c", _FAR, place.folder, place.rsync])
     without_banner = [sys.executable, "-I", "-S", banner_filter.__file__, _MARK]
     shell.write_bytes(os.fsencode(_SHELL.format(ssh=shlex.join(ssh), filter=shlex.join(without_banner))))
-    listing.write_bytes(b"".join(os.fsencode(f"./{name}\0") for name in names))  # a bare `#name` would be a comment
-    argv = ["rsync", *_OPTIONS, f"--files-from={listing}", "-e", f"sh {shell}", *arguments]
+    argv = ["rsync", *_OPTIONS, f"--files-from={listing}", "-e", f"sh {shell}", "./", "far:./"]
     environ = {name: value for name, value in os.environ.items() if not name.startswith("RSYNC_")}
     nowhere = subprocess.DEVNULL
     with subprocess.Popen(
@@ -58,5 +48,6 @@ def _run(connection: Connection, place: Place, names: Iterable[str], folder: Pat
     if rsync.returncode and not connection.is_open():
         raise connection.lost()
     if rsync.returncode:
-        causes = complaints.decode(errors="replace").strip().splitlines()[:3]  # later lines only echo them
+        # The first lines have the cause, and the rest only echo it.
+        causes = complaints.decode(errors="replace").rpartition(_MARK)[2].strip().splitlines()[:3]
         raise RayrigError(f"rsync with {connection.site.host} has failed", "\n".join(causes))

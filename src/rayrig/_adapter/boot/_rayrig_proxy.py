@@ -11,13 +11,13 @@ import socket
 import sys
 
 
-def is_declined(server_path: str, argv: "list[str]", *, wants_torch: bool = False) -> bool:
+def is_declined(server_path: str, argv: "list[str]", *, torch: str = "") -> bool:
     """Returns only if the server declines, or is absent."""
     try:
         with open("/proc/self/oom_score_adj") as file:
-            standing = os.nice(0), file.read(), os.sched_getaffinity(0)
+            state = _standing(), file.read(), os.sched_getaffinity(0)
         blocked = {*map(int, signal.pthread_sigmask(signal.SIG_BLOCK, ()))}
-        request = marshal.dumps((sys.executable, argv, dict(os.environ), os.getcwd(), *standing, blocked, wants_torch))
+        request = marshal.dumps((sys.executable, argv, dict(os.environ), os.getcwd(), *state, blocked, torch))
         with socket.socket(socket.AF_UNIX) as server:
             server.settimeout(240)  # it may still be importing
             server.connect(server_path)
@@ -29,6 +29,13 @@ def is_declined(server_path: str, argv: "list[str]", *, wants_torch: bool = Fals
             return pid == 0
     except OSError:
         return False
+
+
+def _standing() -> "tuple[int, int, dict[str, list[int]]] | tuple[()]":
+    """A daemon's proxy has no packages to import from, and its standing is the server's already."""
+    if hooks := sys.modules.get("rayrig._adapter.hooks.standing"):
+        return tuple(hooks.Standing.ours())
+    return ()
 
 
 def _wait_for(pid: int, server: socket.socket) -> None:

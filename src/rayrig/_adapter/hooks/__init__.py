@@ -11,10 +11,16 @@ from types import ModuleType
 
 # A module: functions of ours that take it, each with its module.
 ADAPTATIONS = {
-    "ray": ["driver.adapt_init", "waits.watch_waits", "groups.keep_apart", "evictions.explain_deaths"],
+    "ray": ["driver.adapt_init", "waits.watch_waits", "pools.keep_apart", "evictions.explain_deaths"],
     "ray.scripts.scripts": ["clients.leave_the_cluster_to_us"],
     "ray.dashboard.modules.dashboard_sdk": ["clients.find_our_dashboard"],
-    "ray.dashboard.modules.job.sdk": ["clients.submit_with_our_surroundings"],
+    "ray.dashboard.modules.job.sdk": ["clients.submit_with_our_surroundings", "clients.note_endings_seen"],
+    "ray.dashboard.modules.job.job_head": ["http_guard.show_the_token_to_job_agents"],
+    "aiohttp.web": ["http_guard.guard_the_daemons"],
+    "ray._private.runtime_env.packaging": ["packages.mark_when_unpacked"],
+    "ray.serve._private.proxy": ["serve_ports.keep_clusters_apart"],
+    "ray.train.v2.api.data_parallel_trainer": ["storage.check_trains"],
+    "ray.tune.impl.tuner_internal": ["storage.check_tunes"],
     "ray._private.accelerators.amd_gpu": ["probes.leave_amd_to_us"],
     "ray._common.usage.usage_lib": ["probes.skip_cloud_metadata"],
     "ray._private.usage.usage_lib": ["probes.skip_cloud_metadata"],
@@ -24,7 +30,7 @@ ADAPTATIONS = {
     "ray.train.v2._internal.execution.preemption": ["notice.tell_train"],
     "ray.tune.experimental.output": ["tune.report_only_news"],
     "ray.tune.trainable.trainable": ["tune.name_trials"],
-    "torch": ["forking.tell_of_torch"],
+    "verl.workers.rollout.vllm_rollout.bucketed_weight_transfer": ["verl.keep_sockets_private"],
 }
 
 

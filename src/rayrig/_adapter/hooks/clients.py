@@ -11,6 +11,7 @@ from rayrig._adapter.hooks import command, this_node, warn, wish
 from rayrig._adapter.hooks.job import SUBMITTED
 from rayrig._adapter.hooks.this_node import JOBS, NAMESPACE
 
+SEEN_JOBS = b"seen/"  # in the GCS, for each Ray job whose bad ending a program has learnt of or caused
 _RAYS_USUAL_PORT = 8265
 _NEEDLESS = {
     "start": "rayrig has started Ray on every node, so `ray start` and its options do nothing; remove that line",
@@ -62,8 +63,7 @@ def submit_with_our_surroundings(sdk: Any) -> None:
         from ray._raylet import GcsClient
 
         node, ours = this_node.read(), command.current()
-        here = f"http://127.0.0.1:{node.dashboard_ports[0]}" if node and node.dashboard_ports else None
-        if not (node and ours and client.get_address().rstrip("/") == here):
+        if not (node and ours and _is_of_this_cluster(client)):
             return stock(client, runtime_env=runtime_env, **options)
         with wish.granted(node, ours, {}, runtime_env, joins=True):
             key, told = os.urandom(8).hex(), json.dumps(ours.for_workers()).encode()
@@ -72,3 +72,33 @@ def submit_with_our_surroundings(sdk: Any) -> None:
             return stock(client, runtime_env={**(runtime_env or {}), "env_vars": marked}, **options)
 
     sdk.JobSubmissionClient.submit_job = submit_job
+
+
+def note_endings_seen(sdk: Any) -> None:
+    """What a command does about a failed job is its own affair; see `_adapter/ray_jobs.py` for the others."""
+    stock_info, stock_stop = sdk.JobSubmissionClient.get_job_info, sdk.JobSubmissionClient.stop_job
+
+    def note(client: Any, job: str) -> None:
+        from ray._raylet import GcsClient
+
+        if _is_of_this_cluster(client) and (address := os.environ.get("ip_head")):  # noqa: SIM112 - Ray's spelling
+            GcsClient(address=address).internal_kv_put(SEEN_JOBS + job.encode(), b"", True, NAMESPACE, 60)
+
+    @functools.wraps(stock_info)
+    def get_job_info(client: Any, job_id: str) -> Any:
+        info = stock_info(client, job_id)
+        if info.status in ("FAILED", "STOPPED"):
+            note(client, info.submission_id or job_id)
+        return info
+
+    @functools.wraps(stock_stop)
+    def stop_job(client: Any, job_id: str) -> Any:
+        note(client, job_id)
+        return stock_stop(client, job_id)
+
+    sdk.JobSubmissionClient.get_job_info, sdk.JobSubmissionClient.stop_job = get_job_info, stop_job
+
+
+def _is_of_this_cluster(client: Any) -> bool:
+    ports = node.dashboard_ports if (node := this_node.read()) else ()
+    return bool(ports) and client.get_address().rstrip("/") == f"http://127.0.0.1:{ports[0]}"

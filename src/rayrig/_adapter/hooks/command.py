@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rayrig._adapter.hooks import variables
+from rayrig._adapter.hooks.standing import Standing
 from rayrig._adapter.hooks.this_node import COMMAND, MASKS
 
 Changes = dict[str, str | None]
@@ -43,6 +44,7 @@ class Command:
             "folder": os.getcwd(),
             "first_folder": self._start["folder"],
             "python": sys.executable,
+            "standing": Standing.ours().for_other_hosts(Standing(*self._start["standing"])),
         }
 
     def for_daemons(self, ray_version: str, *, installs: bool) -> dict[str, Any]:

@@ -5,11 +5,12 @@ import json
 import os
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from rayrig._adapter.hooks import arguments, command, forking, stack_dumps, this_node, warn, wish
+from rayrig._adapter.hooks import arguments, command, stack_dumps, this_node, warn, wish
 from rayrig._adapter.hooks.arguments import SIZES, WITHOUT_EFFECT
 from rayrig._adapter.hooks.job import ENTERED
 from rayrig._adapter.hooks.this_node import BOOT, JOBS, NAMESPACE, ThisNode
@@ -27,7 +28,7 @@ def adapt_init(ray: Any) -> None:
         node, ours = this_node.read(), command.current()
         target = _target(address, node, ours) if node else None
         if not (node and target):
-            return stock_init(address, **options)
+            return stock_init(address, **_for_a_daemon(node) | options)
         asked = _for_the_cluster(options, node)
         if ray.is_initialized():
             return stock_init(target, **options)
@@ -40,7 +41,6 @@ def adapt_init(ray: Any) -> None:
                 here = {"_node_ip_address": node.address, "_temp_dir": this_node.ray_temp(node.folder)}
                 context = stock_init(target, **options | here)
                 _tell_the_workers(ray, ours)
-                forking.tell_of_torch()
         _end_quietly()
         stack_dumps.offer(node)
         _joined.add(target)
@@ -69,6 +69,13 @@ def _target(address: str | None, node: ThisNode, ours: command.Command | None) -
                 warn(f"nothing listens at {meant}, so ray.init() joins this cluster; leave the address out")
                 return own
     return None
+
+
+def _for_a_daemon(node: ThisNode | None) -> dict[str, str]:
+    """Ray's job agent connects too, and in 2.48 would look for this node's files in the head's temp folder."""
+    if node and sys.argv[0].endswith("/ray/dashboard/agent.py"):
+        return {"_temp_dir": this_node.ray_temp(node.folder)}
+    return {}
 
 
 def _for_the_cluster(options: dict[str, Any], node: ThisNode) -> dict[str, Any]:

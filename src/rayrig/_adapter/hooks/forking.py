@@ -7,12 +7,13 @@ import sys
 from collections.abc import Mapping
 from typing import IO, Any
 
-from rayrig._adapter.hooks import job, this_node
-from rayrig._adapter.hooks.this_node import BOOT, NAMESPACE
+from rayrig._adapter.hooks import job, pools
+from rayrig._adapter.hooks.this_node import BOOT
 
 SERVERS, PRELOAD = "_RAYRIG_WORKER_SERVERS", "_RAYRIG_PRELOAD"  # how their sockets' paths begin; what --preload names
-HAS_TORCH = b"torch/"  # in the GCS, for each job whose driver has imported it
+WITH_TORCH = "t"  # ends the path of the server that another has forked, and that has imported PyTorch
 _MOST_SERVERS = 4  # of one job on one node, for workers whose variables differ
+_SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
 
 
 def stand_in_for_a_fork() -> None:
@@ -20,10 +21,13 @@ def stand_in_for_a_fork() -> None:
     job_id = os.environ.get("RAY_JOB_ID")
     if not job_id or SERVERS not in os.environ or (_is_customized() and PRELOAD not in os.environ):
         return
-    wants_torch = job.ask("has_torch", job_id)
+    is_declined = __import__("_rayrig_proxy").is_declined
     for number in range(_MOST_SERVERS):
         start_server(path := server_path(os.environ[SERVERS], job_id, number), os.environ)
-        if not __import__("_rayrig_proxy").is_declined(path, sys.argv, wants_torch=wants_torch):
+        if torch := os.environ.get(pools.TORCH):
+            is_declined(path, sys.argv, torch=torch)  # it starts the next one, if need be
+            is_declined(path + WITH_TORCH, sys.argv, torch=torch)
+        if not is_declined(path, sys.argv):
             return
 
 
@@ -55,20 +59,8 @@ def ask_for_a_spare(worker: Any) -> None:
             job.ask("start_a_spare", job_id, worker.core_worker.get_current_runtime_env())
 
 
-def tell_of_torch(_: object = None) -> None:
-    """In a driver, once it has both connected and imported PyTorch."""
-    worker, torch = sys.modules.get("ray._private.worker"), sys.modules.get("torch")
-    driver = getattr(worker, "global_worker", None)
-    if not (worker and torch and driver and driver.connected and driver.mode == worker.SCRIPT_MODE):
-        return
-    is_the_programs_own = os.path.dirname(os.path.dirname(torch.__file__ or "")) in (sys.path[0], os.getcwd())
-    if this_node.read() and not is_the_programs_own:
-        key = HAS_TORCH + driver.current_job_id.hex().encode()
-        sys.modules["ray"].experimental.internal_kv._internal_kv_put(key, b"1", namespace=NAMESPACE)
-
-
 def _is_customized() -> bool:
-    """By code of the user's that expects to run in each new process. Debian's own does not."""
+    """By code of the user's that expects to run in each new process, before any library. Debian's own does not."""
     files = (getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize"))
     is_users = any(it and os.path.dirname(it) not in (BOOT, os.path.dirname(os.__file__)) for it in files)
-    return is_users or bool(sys.gettrace())
+    return is_users or bool(sys.gettrace()) or _SETUP_HOOK in os.environ

@@ -1,4 +1,4 @@
-"""The first thing a worker does: take on the variables, folder and Python of its job's driver."""
+"""The first thing a worker does: take on the variables, folder, limits and Python of its job's driver."""
 
 import contextlib
 import json
@@ -8,13 +8,14 @@ import sys
 from typing import Any
 
 from rayrig._adapter.hooks import this_node
+from rayrig._adapter.hooks.standing import Standing
 
 DESK, ENTERED = "_RAYRIG_JOBS", "_RAYRIG_JOB"
 PYTHON, IN_PLACE_OF, WARNING = "_RAYRIG_JOB_PYTHON", "_RAYRIG_NODE_PYTHON", "_RAYRIG_JOB_WARNING"
 SUBMITTED = "_RAYRIG_SUBMITTED"  # in the runtime_env of a Ray job, which has no id yet when its variables are stored
 NODES_PATH = "_RAYRIG_NODE_PYTHONPATH"
 CONTEXT = "--serialized-runtime-env-context="
-Entry = tuple[dict[str, str | None], str | None]  # changes to the environment, and the folder
+Entry = tuple[dict[str, str | None], str | None, Any]  # changes to the environment, the folder, and a Standing
 
 
 def enter_before_the_runtime_env() -> None:
@@ -32,9 +33,9 @@ def enter(job: str | None = None) -> None:
     """It may start this script anew, since loaders and Python itself read their variables only once."""
     job, has_changed = job or os.environ.get(SUBMITTED) or os.environ.get("RAY_JOB_ID"), False
     if job and DESK in os.environ and os.environ.get(ENTERED) != job:
-        changes, folder = ask("entry_of", job)
+        changes, folder, standing = ask("entry_of", job)
         this_node.apply({**changes, ENTERED: job})
-        has_changed = bool(changes)
+        has_changed = (bool(standing) and Standing(*standing).adopt()) or bool(changes)
         with contextlib.suppress(OSError):  # it has been removed since
             os.chdir(folder or os.curdir)
     # A runtime_env may have chosen a third Python, which then stays.

@@ -2,10 +2,10 @@
 
 import functools
 import hmac
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
+
+from rayrig._adapter.hooks.http_guard import bearer
 
 
 def guard_the_nodes(exporter: Any) -> None:
@@ -33,7 +33,7 @@ def guard_the_dashboards(head: Any) -> None:
 def _guarded(make: Callable[..., Any]) -> Any:
     def make_guarded(*arguments: Any, **options: Any) -> Any:
         application = make(*arguments, **options)
-        expected = b"Bearer " + Path(os.environ["RAY_AUTH_TOKEN_PATH"]).read_bytes()
+        expected = bearer().encode()
 
         def answer(request: dict[str, Any], respond: Callable[..., Any]) -> Any:
             if hmac.compare_digest(request.get("HTTP_AUTHORIZATION", "").encode(), expected):

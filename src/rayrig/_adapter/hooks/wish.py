@@ -61,7 +61,10 @@ def granted(
             raise ValueError(answer["refusal"])
         for text in answer["warnings"]:
             warn(text)
+        was_encrypted = os.environ.get("RAY_USE_TLS")
         this_node.apply(answer["environ"])
+        if os.environ.get("RAY_USE_TLS") != was_encrypted:
+            reread_environment()
         this_node.apply(command.note_of_masks(os.environ, masks))
         yield answer
 

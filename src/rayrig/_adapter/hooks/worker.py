@@ -13,8 +13,8 @@ from rayrig._adapter.hooks import (
     binding,
     evictions,
     forking,
-    groups,
     masking,
+    pools,
     report_misfit,
     stack_dumps,
     this_node,
@@ -98,7 +98,7 @@ class _Lease:
         self._note = os.path.join(node.holders, str(os.getpid()))
         self._last_slots: list[int] = []
         self._has_had_gpus = False
-        self._is_marked = groups.MARK in os.environ
+        self._is_marked = pools.IN_GROUP in os.environ
         self.set_up: Callable[[], str | None] | None = None  # returns its error
         self.refusal: str | None = None
         self.spent = False

@@ -24,6 +24,7 @@ def command(settings: Settings, name: str | None, everything: bool, force: bool,
       rayrig down lab --node node3
     """
     from rayrig._clusters import find
+    from rayrig._host import records
     from rayrig._launchers import additions, down
 
     if name and everything:
@@ -43,6 +44,8 @@ def command(settings: Settings, name: str | None, everything: bool, force: bool,
             if seen.has_ended:  # its head may have been killed
                 additions.cancel_queued(seen.record.name)
             say(f"{seen.record.name} {'has ended' if seen.has_ended else down.stop(seen.record, force=force)}")
+            if where := records.latest(seen.record).about_files:
+                say(where)
         except RayrigError as error:
             say(f"error: {error}")
             status = error.status

@@ -1,0 +1,67 @@
+"""The files that a run leaves on a node in places that do not last, and the folder that they are moved to."""
+
+import os
+from pathlib import Path
+
+from rayrig._adapter import salvage
+from rayrig._agent.logs import file_name
+from rayrig._errors import RayrigError
+from rayrig._host import files
+from rayrig._links import results
+from rayrig._model.ticket import Ticket
+
+_OF_THE_SERVICE = ("logs", "user_logs", "system_logs", "azureml-logs", ".azureml")
+
+
+class RunFiles:
+    """Each node has a folder of its own within the run's, which is in the state folder unless that will not last."""
+
+    def __init__(self, ticket: Ticket, host: str, scratch: Path) -> None:
+        self._host, self._scratch, self._is_head = host, scratch, ticket.role == "head"
+        self._lasting = ticket.placement.lasting_folder
+        self._work = Path.cwd() if self._lasting else None
+        self._sent = results.stamps(self._work) if self._work else {}
+        self.folder: Path | None = None  # the run's
+
+    def begin(self, run: str) -> None:
+        """`run` names the folder. It is the same on all nodes and in all attempts."""
+        if self._work and self._lasting:
+            self.folder = self._work / self._lasting / "rayrig"
+        else:
+            try:
+                self.folder = files.state_folder() / "files" / file_name(run)
+            except RayrigError:  # the move will fail, and say so
+                self.folder = files.state_folders()[0] / "files" / file_name(run)
+        salvage.keep_in(self._scratch, self.folder / file_name(self._host))
+
+    def place(self) -> str | None:
+        """Where the user will find this node's files, if it has any."""
+        if self.folder and (self.folder.exists() or salvage.has_files(self._scratch) or self._written()):
+            return self._lasting or str(self.folder)
+        return None
+
+    def move(self) -> str | None:
+        """Once Ray has ended. Returns what went wrong."""
+        try:
+            salvage.move_files(self._scratch)
+            for name in self._written():
+                assert self.folder and self._work
+                into = self.folder.parent if self._is_head else self.folder / file_name(self._host)
+                salvage.move(self._work / name, into / name)
+        except OSError as error:
+            return f"cannot move the run's files to {self.folder} ({error}), so some stay in {self._scratch}"
+        return None
+
+    def _written(self) -> list[str]:
+        """To a working folder that goes with the node."""
+        names = results.changed(self._work, self._sent) if self._work and self.folder else []
+        return [it for it in names if it.partition(os.sep)[0] not in (self._lasting, *_OF_THE_SERVICE)]
+
+
+def places(by_host: dict[str, str], head: str) -> tuple[str, ...]:
+    """Each as HOST:FOLDER. Hosts that share a folder with the head need no word of their own."""
+    named = []
+    for host, folder in by_host.items():
+        is_shared = os.path.exists(Path(folder, file_name(host)))
+        named.append(f"{head if is_shared else host}:{folder}" if os.path.isabs(folder) else folder)
+    return tuple(dict.fromkeys(named))
