@@ -84,9 +84,10 @@ def azurite(folder, certificate=None):
     assert program, "azurite-blob is not on PATH; see .ci/install-workloads"
     port, log = free_port(), folder / "log"
     command = [program, f"--blobPort={port}", f"--location={folder}", "--skipApiVersionCheck", "--disableTelemetry"]
+    environ = {**os.environ, "AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}
     if certificate:
         command += ["--oauth=basic", f"--cert={certificate}/server.pem", f"--key={certificate}/server.key"]
-    environ = {**os.environ, "AZURITE_ACCOUNTS": f"{ACCOUNT}:{KEY}"}
+        environ["NODE_EXTRA_CA_CERTS"] = f"{certificate}/authority.pem"  # it asks itself for the source of a copy
     with _serving([*command, "--silent"], log, lambda: "listens on" in log.read_text(), env=environ):
         yield Azurite(f"{'https' if certificate else 'http'}://127.0.0.1:{port}/{ACCOUNT}")
 

@@ -150,13 +150,23 @@ def test_a_partition_value_comes_back_equal_or_is_refused(kind, tmp_path):
         except RayrigError as error:
             assert "'a'" in str(error)
         else:
-            # Delta's own rule: an empty partition value is null.
-            assert meaning(read_delta(address)["a"].to_pylist()) == meaning([None if value == "" else value])
+            assert meaning(read_delta(address)["a"].to_pylist()) == meaning([value])
 
 
 def test_text_that_a_partition_would_turn_into_null_is_refused(tmp_path):
     with pytest.raises(RayrigError, match="stands for null"):
         data.write_delta(pa.table({"id": [1], "a": ["__HIVE_DEFAULT_PARTITION__"]}), tmp_path / "t", partition_by="a")
+
+
+def test_a_delta_table_is_not_made_among_plain_parquet_files(tmp_path):
+    (tmp_path / "t").mkdir()
+    (tmp_path / "t" / f"part-{'0' * 32}-{'0' * 12}-0.parquet").touch()  # of a first write that was cut off
+    (tmp_path / "t" / "mine.parquet").touch()
+    with pytest.raises(RayrigError, match=r"mine\.parquet"):
+        data.write_delta(pa.table({"a": [1]}), tmp_path / "t", mode="overwrite")
+    (tmp_path / "t" / "mine.parquet").unlink()
+    data.write_delta(pa.table({"a": [1]}), tmp_path / "t")
+    assert read_delta(tmp_path / "t").to_pydict() == {"a": [1]}
 
 
 @pytest.fixture

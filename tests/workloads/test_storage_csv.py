@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -104,6 +105,7 @@ def test_a_column_gets_a_type_only_if_no_value_changes(cells, expected):
         ("a;b\n1.200;x\n", "'1.200'.*'a'.*decimal_p", {"convert_options": ConvertOptions(decimal_point=",")}, [1200]),
         ("a;b\n1.200;x\n", "decimal_point", {"convert_options": ConvertOptions(decimal_point=".")}, [1.2]),
         ("a;b, c\n1;2,5\n", "delimiter=';'", {"parse_options": ParseOptions(delimiter=";")}, [1]),
+        ("1,2.5\n3,4\n", "only numbers", {"read_options": ReadOptions(column_names=["a", "b"])}, [1, 3]),
         ("a,a\n1,2\n", "2 columns named", {"read_options": ReadOptions(skip_rows=1, column_names=["a", "b"])}, [1]),
         (
             "a,b\n1,2\n3,4,5\n6,7\n",
@@ -217,6 +219,26 @@ def test_each_file_of_a_folder_is_judged_for_itself(capsys):
     assert read_folder(files | others | {"_SUCCESS": ""}) == {"x": [4, 1, 2, 3], "y": [5, 2, 3, 4.5]}
     said = capsys.readouterr().err
     assert [name for name in [*files, *others, "_SUCCESS"] if name in said] == list(others)
+
+
+def test_a_broken_file_with_the_tables_header_is_refused_whatever_its_name():
+    with pytest.raises(RayrigError, match=r"000000_0.*line 3"):
+        read_folder({"1.csv": "x,y\n1,2\n", "000000_0": "x,y\n3,4\n5\n"})
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"x": [1, None, 3, None, None]},
+        {"x": [None, "1.10", "", " ", None]},
+        {"0": [None, "1.10", 'a ",\n', None], "n": [7, None, 8, None], "1": ["", "NA", None, None]},
+    ],
+)
+def test_a_file_of_ray_datas_own_writer_is_read_whole(columns, capsys):
+    name = f"1_{'0a' * 16}_000003.csv"
+    pyarrow.csv.write_csv(pa.table(columns), name)
+    assert table_at(name).to_pydict() == columns
+    assert capsys.readouterr().err == ""
 
 
 def test_a_column_that_a_file_lacks_is_null_and_said(capsys):

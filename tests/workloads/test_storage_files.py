@@ -1,4 +1,4 @@
-"""Which files are read, and what an overwrite does to them. No Ray is started."""
+"""Which files are read, and as what. No Ray is started."""
 
 import datetime
 from pathlib import Path
@@ -10,7 +10,7 @@ import pytest
 from workloads.servers import KEY
 
 from rayrig import RayrigError
-from rayrig.data import _delta_read, _folders, _listing, _parquet, _place
+from rayrig.data import _csv, _delta_read, _folders, _listing, _parquet, _place
 
 FAR = datetime.datetime(9999, 12, 31)
 AS_SPARK = {"use_deprecated_int96_timestamps": True, "store_schema": False}
@@ -33,12 +33,6 @@ def put(place, files):
             file.write(content)
 
 
-def contents(place):
-    files = place.filesystem()
-    paths = [it.path for it in _listing.below(files, place.path) if it.is_file]
-    return {path.removeprefix(f"{place.path}/"): files.open_input_stream(path).read() for path in paths}
-
-
 def test_globs(place, capsys):
     put(place, dict.fromkeys(["a.csv", "b[1].csv", "b1.csv", "y=1/c.csv", "y=1/d/e.txt", "y=2/_f.csv"], b"x"))
     for pattern, expected in {
@@ -50,7 +44,7 @@ def test_globs(place, capsys):
         "y=2/_f.csv": "y=2/_f.csv",
     }.items():
         found = _listing.data_files(place.at(f"{place.path}/{pattern}"), {})
-        assert [file.path.removeprefix(f"{place.path}/") for file in found] == expected.split(), pattern
+        assert [file.path.removeprefix(f"{place.path}/") for file in found.files] == expected.split(), pattern
     assert capsys.readouterr().err.count("y=2/_f.csv") == 1
     with pytest.raises(RayrigError, match="there is nothing at"):
         _listing.data_files(place.at(f"{place.path}/*.json"), {})
@@ -58,44 +52,7 @@ def test_globs(place, capsys):
 
 def test_a_partition_column_may_start_with_an_underscore(tmp_path):
     put(place := _place.find(tmp_path, None), dict.fromkeys(["y=1/_k=1/a", "y=1/_k=1/_b=1", "_staging/_k=1/c"], b"x"))
-    assert [Path(file.path).name for file in _listing.data_files(place, {})] == ["a"]
-
-
-def test_an_overwrite_leaves_the_old_files_until_all_new_ones_are_there(place):
-    old, new = {"0": b"old", "k=1/0": b"old", "same": b"old"}, {"1": b"new", "k=2/1": b"new", "same": b"new"}
-    put(place, old)
-    put(neighbour := place.at(f"{place.path}2"), old)
-
-    def write_files(path, fails=False, **_):
-        put(place.at(path), new)
-        assert contents(place).items() >= old.items()
-        if fails:
-            raise ZeroDivisionError
-
-    with pytest.raises(ZeroDivisionError):
-        _folders.write(write_files, place, {"mode": "overwrite", "fails": True})
-    assert contents(place) == old
-    _folders.write(write_files, place, {"mode": "overwrite"})
-    assert (contents(place), contents(neighbour)) == (new, old)
-    assert not place.at(f"{place.path}/k=1").exists()
-
-
-def test_an_overwrite_that_cannot_bring_its_files_in_leaves_the_old_ones(tmp_path):
-    place = _place.find(tmp_path / "table", None)
-    put(place, {"k": b"old"})
-    with pytest.raises(RayrigError, match="The new files are whole, in"):
-        _folders.write(lambda path, **_: put(place.at(path), {"a": b"", "k/b": b""}), place, {"mode": "overwrite"})
-    assert {name: it for name, it in contents(place).items() if not name.startswith("_")} == {"k": b"old"}
-
-
-def test_an_overwrite_removes_a_link_and_not_the_files_behind_it(tmp_path):
-    place, elsewhere = (_place.find(tmp_path / name, None) for name in ("table", "elsewhere"))
-    put(place, {"0": b"old"})
-    put(elsewhere, kept := {"0": b"kept", "deeper/0": b"kept"})
-    for name in ("k=1", "k=2"):
-        Path(place.path, name).symlink_to(elsewhere.path)
-    _folders.write(lambda path, **_: put(place.at(path), {"k=1/0": b"new"}), place, {"mode": "overwrite"})
-    assert (contents(place), contents(elsewhere)) == ({"k=1/0": b"new"}, kept)
+    assert [Path(file.path).name for file in _listing.data_files(place, {}).files] == ["a"]
 
 
 def test_a_public_container_needs_no_credential(azurite, monkeypatch):
@@ -107,7 +64,7 @@ def test_a_public_container_needs_no_credential(azurite, monkeypatch):
     assert pa.concat_tables(part()).to_pydict() == {"a": [1]}
     azurite.container(unlisted).upload_blob("a.csv", b"found")
     place = _place.find(f"{azurite.endpoint}/{unlisted}/a.csv", None, must_exist=True)
-    [file] = _listing.data_files(place, {})
+    [file] = _listing.data_files(place, {}).files
     assert place.filesystem().open_input_stream(file.path).read() == b"found"
     azurite.container(unlisted).upload_blob("folder", b"", metadata={"hdi_isfolder": "true"})
     for private in (f"{azurite.new_container()}/a.csv", f"{unlisted}/folder"):
@@ -150,7 +107,21 @@ def test_int96_is_read_in_a_unit_that_changes_no_value(nested, tmp_path):
     assert unit_with("a", pa.array([datetime.datetime(1900, 1, 1)])) == "ns"
 
 
-def test_a_delta_table_from_spark_with_the_year_9999(tmp_path, capsys):
+@pytest.mark.parametrize("values", [[datetime.date(1500, 3, 1)], [[{"at": datetime.datetime(1, 1, 3)}]]])
+def test_a_date_in_the_julian_calendar_of_spark_2_is_refused(values, tmp_path):
+    def plan(version, **options):
+        table = pa.table({"old": values, "born": [datetime.date(1582, 10, 15)]})
+        with pq.ParquetWriter(tmp_path / "0.parquet", table.schema, **AS_SPARK) as writer:
+            writer.write(table)
+            writer.add_key_value_metadata({"org.apache.spark.version": version})
+        return _parquet.plan(_place.find(tmp_path / "0.parquet", None), options)
+
+    with pytest.raises(RayrigError, match=r"'old'.*Julian"):
+        plan("2.4.8")
+    assert plan("2.4.8", columns=["born"]).paths == plan("3.5.1").paths == [str(tmp_path / "0.parquet")]
+
+
+def test_a_delta_table_from_spark_with_the_year_9999(tmp_path):
     table = pa.table({"at": pa.array([FAR], pa.timestamp("us", "UTC"))})
     deltalake.write_deltalake(tmp_path / "t", table)
     [file] = (tmp_path / "t").glob("*.parquet")
@@ -158,5 +129,30 @@ def test_a_delta_table_from_spark_with_the_year_9999(tmp_path, capsys):
     place = _place.find(tmp_path / "t", None)
     _, [part] = _delta_read.plan(place, None, None, None)
     assert pa.concat_tables(part()) == table
-    _parquet.plan(place, {})
-    assert "Use read_delta" in capsys.readouterr().err
+
+
+def test_a_delta_table_is_never_read_as_plain_files(place):
+    place = place.at(place.path.removesuffix(" [1]"))  # on which the writer of deltalake panics
+    table = place.at(f"{place.path}/lake/t")
+    reach = table.for_deltalake()
+    deltalake.write_deltalake(reach.pop("table_uri"), pa.table({"k": [1], "a": [1]}), partition_by="k", **reach)
+    [file] = _listing.data_files(table, {}).files
+    put(place, {"lake/a.csv": b"a\n1\n"})
+    inside = [table.path + rest for rest in ("", "/k=1", "/*/*.parquet")] + [file.path]
+    for path in [*inside, place.path, f"{place.path}/**/*.parquet", f"{place.path}/lake/*/k=1"]:
+        with pytest.raises(RayrigError, match=r"(?s)lake/t include deleted rows.*read_delta"):
+            _parquet.plan(place.at(path), {})
+    with pytest.raises(RayrigError, match="read_delta"):
+        _csv.plan(table, {})
+    assert list(_csv.plan(place, {})) == [f"{place.path}/lake/a.csv"]
+    for path, mode in [(table.path, "append"), (f"{table.path}/k=2", "append"), (place.path, "overwrite")]:
+        with pytest.raises(RayrigError, match="write_delta"):
+            _folders.write(None, place.at(path), mode)
+    assert [it.path for it in _listing.data_files(place, {}).files] == [f"{place.path}/lake/a.csv", file.path]
+
+
+def test_a_link_into_a_delta_table_is_not_read_either(tmp_path):
+    deltalake.write_deltalake(tmp_path / "t", pa.table({"k": [1], "a": [1]}), partition_by="k")
+    (tmp_path / "link").symlink_to(tmp_path / "t" / "k=1")
+    with pytest.raises(RayrigError, match="read_delta"):
+        _parquet.plan(_place.find(tmp_path / "link", None), {})

@@ -55,17 +55,19 @@ def read_delta(
 def write_parquet(data: Any, address: _Address, *, credential: Credential = None, **options: Any) -> None:
     """Write a Dataset, or a Dask, Spark or pandas frame, to a folder. `options` are `Dataset.write_parquet`'s."""
     place = _place.find(address, credential)
-    from rayrig.data import _folders
+    dataset = _frames.as_dataset(data)
+    from rayrig.data import _parquet_write
 
-    _folders.write(_frames.as_dataset(data).write_parquet, place, options)
+    _parquet_write.write(dataset, place, options)
 
 
 def write_csv(data: Any, address: _Address, *, credential: Credential = None, **options: Any) -> None:
     """Write a Dataset, or a Dask, Spark or pandas frame, to a folder. `options` are `Dataset.write_csv`'s."""
     place = _place.find(address, credential)
-    from rayrig.data import _folders
+    dataset = _frames.as_dataset(data)
+    from rayrig.data import _csv_write
 
-    _folders.write(_frames.as_dataset(data).write_csv, place, options)
+    _csv_write.write(dataset, place, options)
 
 
 def write_delta(

@@ -7,9 +7,15 @@ from typing import Any
 
 from adlfs import AzureBlobFileSystem
 from azure.core.credentials import AzureNamedKeyCredential, AzureSasCredential
-from azure.core.exceptions import AzureError, HttpResponseError, ServiceRequestError, ServiceResponseError
+from azure.core.exceptions import (
+    AzureError,
+    HttpResponseError,
+    ResourceNotFoundError,
+    ServiceRequestError,
+    ServiceResponseError,
+)
 from azure.core.pipeline.transport import AioHttpTransport
-from azure.storage.blob import BlobServiceClient, aio
+from azure.storage.blob import BlobClient, BlobServiceClient, aio
 
 from rayrig._errors import RayrigError
 from rayrig.data._account import Account
@@ -80,7 +86,7 @@ def is_public(anonymous: Account, container: str, path: str) -> bool:
 def copy_blob(account: Account, source: str, target: str) -> None:
     """By the storage itself. adlfs neither shows it a SAS for the source, nor waits for the end."""
     with _service(account) as service:
-        original, copy = (service.get_blob_client(*path.split("/", 1)) for path in (source, target))
+        original, copy = _blob(service, source), _blob(service, target)
         sas = account.current_sas()
         status = copy.start_copy_from_url(f"{original.url}?{sas}" if sas else original.url)["copy_status"]
         while status == "pending":
@@ -88,6 +94,37 @@ def copy_blob(account: Account, source: str, target: str) -> None:
             status = copy.get_blob_properties().copy.status or "unknown"
     if status != "success":
         raise OSError(f"the copy to {target} ended as {status}")
+
+
+def get_blob(account: Account, path: str) -> bytes | None:
+    with contextlib.suppress(ResourceNotFoundError), _service(account) as service:
+        return bytes(_blob(service, path).download_blob().readall())
+    return None
+
+
+def put_blob(account: Account, path: str, content: bytes) -> None:
+    with _service(account) as service:
+        _blob(service, path).upload_blob(content, overwrite=True)
+
+
+def delete_blob(account: Account, path: str) -> None:
+    with contextlib.suppress(ResourceNotFoundError), _service(account) as service:
+        _blob(service, path).delete_blob()
+
+
+def delete_empty_folder(account: Account, path: str) -> None:
+    """On ADLS Gen2 a folder is an empty blob, which cannot be deleted while anything is below it."""
+    container, folder = path.split("/", 1)
+    with contextlib.suppress(HttpResponseError), _service(account) as service:
+        inside = service.get_container_client(container).list_blob_names(
+            name_starts_with=f"{folder}/", results_per_page=1
+        )
+        if not _blob(service, path).get_blob_properties().size and next(inside, None) is None:
+            _blob(service, path).delete_blob()
+
+
+def _blob(service: BlobServiceClient, path: str) -> BlobClient:
+    return service.get_blob_client(*path.split("/", 1))
 
 
 def _service(account: Account) -> BlobServiceClient:

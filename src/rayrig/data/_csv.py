@@ -1,10 +1,14 @@
-"""CSV as people save it. Each file is examined for itself, and each column gets a type that all its values fit."""
+"""Reading CSV as people save it.
 
+A file that we wrote has its types on record. Any other is examined, and each column gets a type that its values fit.
+"""
+
+import contextlib
 import functools
 import inspect
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
@@ -15,9 +19,11 @@ from pyarrow import csv
 
 from rayrig._errors import RayrigError, did_you_mean
 from rayrig._say import warn
-from rayrig.data import _csv_rows, _csv_values, _hive, _listing, _survey
+from rayrig.data import _csv_arrow, _csv_exact, _csv_rows, _csv_values, _frames, _hive, _listing, _survey
+from rayrig.data._csv_exact import Exact
 from rayrig.data._csv_rows import Layout
 from rayrig.data._csv_values import FLOAT, KINDS, TEXT, Findings
+from rayrig.data._listing import File
 from rayrig.data._place import Place
 
 _ABOUT_CELLS = ("read_options", "parse_options", "convert_options")
@@ -26,6 +32,12 @@ _NAMED_AS_TABLE = re.compile(r".*\.[ct]sv(\.\w+)?", re.I | re.S)
 _NAMED_AS_PROSE = re.compile(r".*/(readme|license)(\.txt)?|.*\.md", re.I | re.S)
 _CONVERT = "convert_options=pyarrow.csv.ConvertOptions"
 _MOST_NOTES = 10
+_TEXTS = (TEXT, pa.large_string())
+_REINTERPRETING = {
+    "read_options": (csv.ReadOptions, "skip_rows skip_rows_after_names column_names autogenerate_column_names"),
+    "parse_options": (csv.ParseOptions, "quote_char double_quote escape_char"),
+    "convert_options": (csv.ConvertOptions, "null_values true_values false_values decimal_point timestamp_parsers"),
+}
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,21 @@ class _Examined:
     columns: dict[str, Findings]
     decimal_mark: str
     notes: list[str]
+    convert_options: Any
+
+    def tables(self, stream: Any, kinds: dict[str, pa.DataType]) -> Iterator[pa.Table]:
+        for table in self.layout.tables(stream, self.convert_options):
+            for position, name in enumerate(table.column_names):
+                if name in kinds:
+                    table = table.set_column(position, name, self._typed(table[position], kinds[name]))
+            yield table
+
+    def _typed(self, cells: Any, kind: pa.DataType) -> Any:
+        if cells.type == TEXT and self.layout.is_padded:
+            cells = pc.replace_substring_regex(cells, "^ ", "", max_replacements=1)
+        if kind == cells.type:
+            return cells
+        return _csv_values.converted(cells.combine_chunks(), kind, self.decimal_mark, self.convert_options)
 
 
 @dataclass(frozen=True)
@@ -41,29 +68,25 @@ class Reader:
     """Reads one file into the columns and types of them all."""
 
     place: Place
-    layout: Layout
-    decimal_mark: str
+    parse: Callable[[Any], Iterator[pa.Table]]
     schema: pa.Schema
-    convert_options: Any
+    has_rows: bool
 
     def __call__(self, stream: Any) -> Iterator[pa.Table]:
-        if not self.layout.rows:
+        if not self.has_rows:
             yield self.schema.empty_table()
         with self.place.explaining("read", pa.ArrowException):
-            for table in self.layout.tables(stream, self.convert_options):
-                yield pa.table([self._column(table, field) for field in self.schema], self.schema)
+            for table in self.parse(stream):
+                yield pa.table([_column(table, field) for field in self.schema], self.schema)
 
-    def _column(self, table: pa.Table, field: pa.Field) -> Any:
-        if field.name not in table.column_names:
-            return pa.nulls(len(table), field.type)
-        cells = table[field.name]
-        if cells.type == TEXT and self.layout.is_padded:
-            cells = pc.replace_substring_regex(cells, "^ ", "", max_replacements=1)
-        if field.type == cells.type:
-            return cells
-        if pa.types.is_dictionary(field.type):
-            return cells.dictionary_encode()
-        return _csv_values.converted(cells.combine_chunks(), field.type, self.decimal_mark, self.convert_options)
+
+def _column(table: pa.Table, field: pa.Field) -> Any:
+    if field.name not in table.column_names:
+        return pa.nulls(len(table), field.type)
+    cells = table[field.name]
+    if pa.types.is_dictionary(field.type) and not pa.types.is_dictionary(cells.type):
+        return cells.cast(field.type.value_type).dictionary_encode()
+    return cells if cells.type == field.type else cells.cast(field.type)
 
 
 def read(place: Place, options: dict[str, Any]) -> Any:
@@ -76,38 +99,75 @@ def read(place: Place, options: dict[str, Any]) -> Any:
         remedy = did_you_mean(name, known) or "Describe the file with read_options, parse_options or convert_options."
         raise RayrigError(f"read_csv has no argument {name!r}", remedy)
     readers = plan(place, options)
+    schema = next(iter(readers.values())).schema
+    if not any(reader.has_rows for reader in readers.values()):  # a read that gives no rows would lose the columns
+        return _frames.ray_data().from_arrow(schema.empty_table())
     for_ray = {name: value for name, value in options.items() if name not in _FOR_ARROW}
-    return _hive.with_nulls(_streams.dataset("CSV", place, readers, for_ray), readers)
+    for_ray.setdefault("partitioning", _hive.partitioning(list(readers), schema.names))
+    return _hive.restored(_streams.dataset("CSV", place, readers, for_ray), readers, {})
 
 
 def plan(place: Place, options: dict[str, Any]) -> dict[str, Reader]:
-    """By the file's path."""
-    tables = _tables(place, options)
+    """Choose a reader for each file, by its path."""
+    ours, others = _files(place, options)
     convert = options.get("convert_options") or csv.ConvertOptions()
-    found = list(dict.fromkeys(name for table in tables.values() for name in table.columns))
+    headers = {path: it.schema.names for path, it in ours.items()} | {
+        path: list(it.columns) for path, it in others.items()
+    }
+    found = list(dict.fromkeys(name for path in sorted(headers) for name in headers[path]))
     for name in convert.include_columns:
         if name not in found and not convert.include_missing_columns:
             raise RayrigError(f"{place} has no column {name!r}", did_you_mean(name, found))
     names = convert.include_columns or found
-    notes = [note for table in tables.values() for note in table.notes]
-    for path, table in tables.items():
-        if missing := [name for name in names if name in found and name not in table.columns]:
+    notes = [note for table in others.values() for note in table.notes]
+    for path, header in headers.items():
+        if header and (missing := sorted(set(names).intersection(found).difference(header))):
             notes.append(f"{path} lacks the columns {missing} that other files have; they are null in its rows")
-    kinds = {name: _type_of(name, tables, notes) for name in names if name not in convert.column_types}
+    schemas = {it.schema for it in ours.values()}
+    guessed = {name: _type_of(name, others, notes) for name in names if name not in convert.column_types}
+    kinds = {name: _common_type(name, schemas, kind, notes) for name, kind in guessed.items()}
+    parsed_as = {name: TEXT if kinds[name] in _TEXTS else kind for name, kind in guessed.items()} | convert.column_types
     if convert.auto_dict_encode:
-        kinds |= {name: pa.dictionary(pa.int32(), TEXT) for name, kind in kinds.items() if kind == TEXT}
+        kinds |= {name: pa.dictionary(pa.int32(), TEXT) for name, kind in kinds.items() if kind in _TEXTS}
     kinds |= convert.column_types
     schema = pa.schema([(name, kinds[name]) for name in names])
     for note in notes[:_MOST_NOTES]:
         warn(note)
     if len(notes) > _MOST_NOTES:
         warn(f"{len(notes) - _MOST_NOTES} more warnings about {place} are not shown")
-    return {path: Reader(place.at(path), it.layout, it.decimal_mark, schema, convert) for path, it in tables.items()}
+    parsers = {path: functools.partial(it.tables, column_types=convert.column_types) for path, it in ours.items()}
+    parsers |= {path: functools.partial(it.tables, kinds=parsed_as) for path, it in others.items()}
+    filled = {path for path, it in ours.items() if it.pieces} | {path for path, it in others.items() if it.layout.rows}
+    return {path: Reader(place.at(path), parsers[path], schema, path in filled) for path in sorted(parsers)}
 
 
-def _tables(place: Place, options: dict[str, Any]) -> dict[str, _Examined]:
+def _files(place: Place, options: dict[str, Any]) -> tuple[dict[str, Exact], dict[str, _Examined]]:
+    """Those that we wrote, and the others."""
+    listing = _listing.data_files(place, options)
+    ours = {path: it for path, it in _csv_exact.recorded(place, listing).items() if _agrees(options, it)}
+    files = [file for file in listing.files if file.path not in ours]
+    in_delta = {
+        it.path: table for it in files if it.path.endswith(".parquet") and (table := listing.delta_table_of(it.path))
+    }
+    others = _examined(place, [file for file in files if file.path not in in_delta], options, ours)
+    if not ours and not others:
+        for table in in_delta.values():
+            raise _listing.delta_refusal(place, table)
+        raise RayrigError(f"{place} is empty, or holds no CSV file")
+    _listing.pass_over("of a Delta table, which takes read_delta", list(in_delta))
+    return ours, others
+
+
+def _agrees(options: dict[str, Any], file: Exact) -> bool:
+    """Whether the options leave the reading of cells to the record. One that asks for another reading gets it."""
+    for argument, (kind, names) in _REINTERPRETING.items():
+        if (given := options.get(argument)) and any(getattr(given, it) != getattr(kind(), it) for it in names.split()):
+            return False
+    return not options.get("parse_options") or options["parse_options"].delimiter == file.dialect.delimiter
+
+
+def _examined(place: Place, files: list[File], options: dict[str, Any], ours: dict[str, Exact]) -> dict[str, _Examined]:
     """Beside files named .csv, another counts only if it has their columns."""
-    files = _listing.data_files(place, options)
     prose = [file.path for file in files if _NAMED_AS_PROSE.fullmatch(file.path) and file.path != place.path]
     files = [file for file in files if file.path not in prose]
     used = {name: options.get(name) for name in (*_ABOUT_CELLS, "arrow_open_stream_args")}
@@ -115,41 +175,61 @@ def _tables(place: Place, options: dict[str, Any]) -> dict[str, _Examined]:
     outcomes = {file.path: outcome for file, outcome in zip(files, examined, strict=True)}
     blank = [path for path, outcome in outcomes.items() if outcome is None]
     outcomes = {path: outcome for path, outcome in outcomes.items() if outcome is not None}
-    sure = {path for path in outcomes if _NAMED_AS_TABLE.fullmatch(path)} or set(outcomes)
-    for path, outcome in outcomes.items():
-        if path in sure and isinstance(outcome, RayrigError):
-            raise outcome
+    sure = {path for path in outcomes if _NAMED_AS_TABLE.fullmatch(path)} or (set() if ours else set(outcomes))
     tables = {path: outcome for path, outcome in outcomes.items() if isinstance(outcome, _Examined)}
-    headers = {frozenset(tables[path].columns) for path in sure}
+    headers = {frozenset(tables[path].columns) for path in sure & tables.keys()}
+    headers |= {frozenset(it.schema.names) for it in ours.values()}
+    for path, outcome in outcomes.items():
+        if isinstance(outcome, RayrigError) and (path in sure or _starts_like(place.at(path), used, headers)):
+            raise outcome
     tables = {path: table for path, table in tables.items() if frozenset(table.columns) in headers}
     _listing.pass_over("with nothing in it", blank)
     _listing.pass_over("that is not a table like the others", [*prose, *(it for it in outcomes if it not in tables)])
-    if not tables:
-        raise RayrigError(f"{place} is empty, or holds no CSV file")
     return tables
+
+
+def _starts_like(place: Place, options: dict[str, Any], headers: set[frozenset[str]]) -> bool:
+    """Whether a file that cannot be read has one of these headers, and so holds rows that must not be left out."""
+    with place.explaining("read"), place.filesystem().open_input_stream(place.path, compression=None) as stream:
+        line = stream.read(1 << 16).decode("utf-8-sig", "replace").lstrip().partition("\n")[0]
+    return frozenset(cell.strip(' "\r') for cell in re.split(r"[,;|\t]", line)) in headers
 
 
 def _examine(place: Place, options: dict[str, Any], path: str) -> _Examined | None:
     place, notes = place.at(path), list[str]()
-    convert = options["convert_options"] or csv.ConvertOptions()
     with place.explaining("read", pa.ArrowException):
         open_file = _opener(place, options["arrow_open_stream_args"] or {})
+        is_undescribed = not any(options[name] for name in _ABOUT_CELLS)
+        if (quoted := _csv_arrow.text_columns(path, open_file) if is_undescribed else None) is not None:
+            options = {**options, **_csv_arrow.options()}
+        convert = options["convert_options"] or csv.ConvertOptions()
         if (layout := _csv_rows.layout(open_file, str(place), options, notes)) is None:
             return None
         columns = {name: Findings() for name in layout.names if not name.isspace()}
         wanted = set(convert.include_columns or columns) & set(columns) - set(convert.column_types)
+        for name in wanted.intersection(layout.names[position] for position in quoted or ()):
+            columns[name] = Findings.of_text()
+            wanted.remove(name)
         with open_file() as stream:
             for table in layout.tables(stream, convert):
                 for name in wanted:
                     columns[name].add(table[name].combine_chunks(), convert)
-    for name, column in columns.items():
-        if FLOAT in column.kinds["."] and column.values and _csv_values.is_number(name) and not options["read_options"]:
-            notes.append(
-                f"the first row of {place} was taken for its header, though it holds the number {name}. "
-                "If it is data, pass read_options=pyarrow.csv.ReadOptions(autogenerate_column_names=True)."
-            )
-            break
-    return _Examined(layout, columns, _decimal_mark(place, layout, columns, options["convert_options"]), notes)
+    if not options["read_options"] and quoted is None:
+        _check_header(place, columns, notes)
+    mark = _decimal_mark(place, layout, columns, options["convert_options"])
+    return _Examined(layout, columns, mark, notes, convert)
+
+
+def _check_header(place: Place, columns: dict[str, Findings], notes: list[str]) -> None:
+    """Numbers name the columns of a pivot table, and pandas counts from 0. But a row of other numbers is data."""
+    remedy = "If it is data, pass read_options=pyarrow.csv.ReadOptions(autogenerate_column_names=True)."
+    numbers = [name for name, it in columns.items() if FLOAT in it.kinds["."] and _csv_values.is_number(name)]
+    if numbers == [str(position) for position in range(max(len(columns), 2))]:
+        return
+    if len(numbers) == len(columns):
+        raise RayrigError(f"the first row of {place} holds only numbers", f"{remedy} If not, pass ReadOptions().")
+    for name in [name for name in numbers if columns[name].values][:1]:
+        notes.append(f"the first row of {place} was taken for its header, though it holds the number {name}. {remedy}")
 
 
 def _opener(place: Place, arguments: dict[str, Any]) -> _csv_rows.Opener:
@@ -201,4 +281,16 @@ def _type_of(name: str, tables: dict[str, _Examined], notes: list[str]) -> pa.Da
             f"the column {name!r} stays text, because of {cause}. To read or accept that, pass "
             f"{_CONVERT} with null_values, decimal_point, timestamp_parsers or column_types."
         )
+    return TEXT
+
+
+def _common_type(name: str, schemas: set[pa.Schema], guessed: pa.DataType, notes: list[str]) -> pa.DataType:
+    """A type for the files that we wrote and for the others. Where none holds all their values, text does."""
+    kinds = {guessed, *(schema.field(name).type for schema in schemas if name in schema.names)} - {pa.null()}
+    if len(kinds) < 2:
+        return next(iter(kinds), pa.null())
+    if not (any(map(pa.types.is_decimal, kinds)) and any(map(pa.types.is_floating, kinds))):
+        with contextlib.suppress(pa.ArrowException):
+            return pa.unify_schemas([pa.schema({name: it}) for it in kinds], promote_options="permissive").types[0]
+    notes.append(f"the column {name!r} is text, because its files have the types {', '.join(sorted(map(str, kinds)))}")
     return TEXT

@@ -43,6 +43,11 @@ class Findings:
     two_way_value: str | None = None  # such as 1.200
     marks: set[str] = field(default_factory=set)  # the decimal marks that some value can only be read with
 
+    @classmethod
+    def of_text(cls) -> "Findings":
+        """For a column that is known to be text, whatever its values look like."""
+        return cls(kinds={".": [], ",": []}, values=1, has_text=True)
+
     def add(self, cells: pa.Array, convert_options: Any) -> None:
         self.has_text = self.has_text or bool(pc.any(pc.not_equal(cells, "")).as_py())
         if not len(values := _trimmed(cells, convert_options).drop_null()):

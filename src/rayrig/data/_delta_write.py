@@ -5,6 +5,7 @@ Ray's own `write_delta` is too new for the releases we support, and adds columns
 
 import contextlib
 import json
+import re
 import time
 import uuid
 from typing import Any
@@ -17,11 +18,12 @@ from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, create_table_with_add_actions
 from pyarrow import fs
 
-from rayrig._errors import RayrigError, did_you_mean
-from rayrig.data import _fitting, _frames, _hive, _schemas
+from rayrig._errors import RayrigError
+from rayrig.data import _fitting, _frames, _hive, _listing, _schemas
 from rayrig.data._delta_read import open_table
 from rayrig.data._place import Place
 
+_OUR_FILE = re.compile(r"part-[0-9a-f]{32}-[0-9a-f]{12}-\d+\.parquet")  # a write that was cut off leaves some
 _RULES = (
     "delta.constraints.",
     "delta.invariants",
@@ -35,6 +37,8 @@ def write(data: Any, place: Place, mode: str, partition_by: list[str] | None) ->
     table = open_table(place)
     if table is not None:
         partition_by = _check_existing(table, place, mode, partition_by)
+    else:
+        _check_no_plain_files(place)
     kept = pa.schema(table.schema().to_arrow()) if table is not None and mode == "append" else None
     dataset, tag = _frames.as_dataset(data), uuid.uuid4().hex
     try:
@@ -95,6 +99,7 @@ def _write_block(
     block: pa.Table, place: Place, tag: str, kept: pa.Schema | None, partition_by: list[str]
 ) -> tuple[pa.Schema, list[AddAction]]:
     block = _fitting.fitted(block, kept or _schemas.plain(block.schema))
+    _hive.check_rest(block, partition_by)
     for name in partition_by:
         _check_partition(block, name)
     added = []
@@ -126,15 +131,22 @@ def _write_block(
 
 
 def _check_partition(block: pa.Table, name: str) -> None:
-    """The log keeps a partition's value as text."""
-    if name not in block.column_names:
-        raise RayrigError(f"there is no column {name!r} to partition by", did_you_mean(name, block.column_names))
-    try:
-        texts = block[name].cast(pa.string())
-    except pa.ArrowException as error:
-        raise RayrigError(f"cannot partition by {name!r}, whose values are no text: {error}") from None
-    if texts.index(_hive.NULL).as_py() >= 0:
-        raise RayrigError(f"the column {name!r} holds {_hive.NULL!r}, which as a partition stands for null")
+    if _hive.texts_of(block, name).index("").as_py() >= 0:
+        raise RayrigError(
+            f"the column {name!r} holds an empty text, which Delta reads as null in a partition",
+            "Replace it with null, or with a word of your own.",
+        )
+
+
+def _check_no_plain_files(place: Place) -> None:
+    """In a table's folder they could no longer be read, and VACUUM would delete them."""
+    with place.explaining("list"):
+        found = _listing.below(place.filesystem(), place.path)
+    for file in found:
+        if file.is_file and file.base_name.endswith(".parquet") and not _OUR_FILE.fullmatch(file.base_name):
+            raise RayrigError(
+                f"{place} is no Delta table, and holds Parquet files such as {file.path}", "Write to a new folder."
+            )
 
 
 def _remove_files(place: Place, tag: str) -> None:

@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rayrig._errors import RayrigError, did_you_mean
+from rayrig.data import _indexes
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
 _FAMILIES = {
@@ -21,7 +22,9 @@ def fitted(table: pa.Table, schema: pa.Schema) -> pa.Table:
     """A column or a struct's field that the data lacks is null."""
     for name in table.column_names:
         if name not in schema.names:
-            raise RayrigError(f"the table has no column {name!r}", did_you_mean(name, schema.names))
+            raise RayrigError(
+                f"the table has no column {name!r}", did_you_mean(name, schema.names) or _indexes.advice([name])
+            )
         if table.column_names.count(name) > 1:
             raise RayrigError(f"the data has two columns named {name!r}")
     columns = []

@@ -1,83 +1,219 @@
-"""Writing files to a folder. An overwrite touches the old ones only once all the new ones are written."""
+"""Writing files to a folder so that readers see all of the write or none of it, wherever it is cut off.
+
+The files are staged in a hidden folder, and moved in under a journal (see `_journal`). Saving that as committed is
+the one step that changes what a reader sees. The steps after it can be taken by any later write.
+"""
 
 import contextlib
+import dataclasses
 import os
+import re
 import uuid
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qs
 
 from pyarrow import fs
 
 from rayrig._errors import RayrigError
+from rayrig._say import warn
+from rayrig.data import _journal, _listing, _records
+from rayrig.data._journal import Entry, Journal
 from rayrig.data._listing import below
-from rayrig.data._place import Place
+from rayrig.data._place import Place, for_all, parents
 
-_AT_ONCE = 16
+_MODES = ("append", "overwrite", "ignore", "error", "create")
+_RUNNING = re.compile(rf".*/{_records.FOLDER}/\w+/running", re.S)
 
 
-def write(write_files: Callable[..., None], place: Place, options: dict[str, Any]) -> None:
-    """`write_files` is a Dataset's method. Its own overwrite deletes first, even the files that it is to read."""
-    filesystem = place.filesystem()
+@dataclass(frozen=True)
+class Format:
+    """How to write one dataset as one kind of file."""
+
+    write: Callable[[Place], None]  # into this folder; no rows give no file
+    write_empty: Callable[[Place], None]  # this file, with the columns and no rows
+    ending: str
+
+
+def write(kind: Format, place: Place, mode: str) -> None:
+    _check_target(place, mode)
     with place.explaining("write to"):
-        if filesystem.get_file_info(place.path).is_file:
-            raise RayrigError(f"{place} is a file", "Name a folder: each block of the data becomes a file in it.")
-        old = below(filesystem, place.path) if options.get("mode") == "overwrite" else []
-    if not old:
-        write_files(place.path, filesystem=filesystem, **options)
-        return
-    staging = f"{place.path}/_staging-{uuid.uuid4().hex}"  # readers leave out what starts with _
+        if mode not in ("append", "overwrite") and _listing.has_data(place):
+            if mode == "ignore":
+                return
+            raise RayrigError(f"there are files in {place} already", 'Pass mode="append" or mode="overwrite".')
+    journal = Journal(place, uuid.uuid4().hex, Entry(committed=False, hidden=[], deferred=[]))
     try:
-        write_files(staging, filesystem=filesystem, **{**options, "mode": "append", "try_create_dir": True})
+        old = _begin(journal, mode == "overwrite")
+        new = _stage(kind, journal, mode == "overwrite")
+        with place.explaining("write to"):
+            commit = _replacing(place, old, new) if mode == "overwrite" else _adding(place, new, kind)
+            early = sorted(set(new) - set(commit.deferred))
+            journal = dataclasses.replace(journal, entry=Entry(committed=False, hidden=early, deferred=[]))
+            journal.save()
+            _move_in(journal, early)
+            _check_not_cancelled(journal)
     except BaseException:
         with contextlib.suppress(Exception):
-            filesystem.delete_dir(staging)
+            _settle(journal)
+            _forget(journal)
         raise
+    journal = dataclasses.replace(journal, entry=commit)
+    with place.explaining("commit to"):
+        journal.save()
+    _finish(journal, old)
+
+
+def _check_target(place: Place, mode: str) -> None:
+    if mode not in _MODES:
+        raise RayrigError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
+    if place.account and "r" not in parse_qs(place.account.sas or "").get("sp", ["r"])[0]:
+        raise RayrigError(f"the SAS for {place} cannot read", "A write needs to read, write, delete and list.")
+    with place.explaining("write to"):
+        if place.filesystem().get_file_info(place.path).is_file:
+            raise RayrigError(f"{place} is a file", "Name a folder: each block of the data becomes a file in it.")
+        _check_not_delta(place, _listing.around(place, [f"{place.path}/"]))
+
+
+def _check_not_delta(place: Place, known: list[Any]) -> None:
+    for table in sorted(_listing.delta_tables(known)):
+        raise RayrigError(
+            f"cannot write plain files to {place}, because of the Delta table {place.at(table)}",
+            "Use write_delta, or another folder.",
+        )
+
+
+def _begin(journal: Journal, overwrites: bool) -> list[Any]:
+    """Finish what earlier writes have committed, and return all that an overwrite will replace."""
+    place, running = journal.folder, _running(journal)
+    with place.explaining("write to"):
+        for earlier in _journals_of(place):
+            if earlier.entry.committed:
+                with contextlib.suppress(RayrigError), place.explaining("write to"):  # or else it stays in force
+                    _settle(earlier)
+                    _forget(earlier)
+        running.put(b"")
+        while overwrites:
+            old = [it for it in below(place.filesystem(), place.path) if it.path != running.path]
+            _check_not_delta(place, old)
+            # Another write, if it lives, must not commit: we are going to delete the files that it has so far.
+            if not (others := [it.path for it in old if _RUNNING.fullmatch(it.path)]):
+                return old
+            for_all(lambda path: place.at(path).remove(), others)
+    return []
+
+
+def _stage(kind: Format, journal: Journal, overwrites: bool) -> list[str]:
+    """Write the files, and return their names."""
+    place, staging = journal.folder, _staging(journal)
+    kind.write(staging)
+    with place.explaining("write to"):
+        if not (files := _files_in(staging)) and (overwrites or not _listing.has_data(place)):
+            kind.write_empty(staging.at(f"{staging.path}/{_placeholder(kind)}"))
+            files = _files_in(staging)
+    return files
+
+
+def _adding(place: Place, new: list[str], kind: Format) -> Entry:
+    journals = _journals_of(place)
+    _listing.check_readable(journals)
+    reserved = _journal.hidden_by(journals)
+
+    def check_free(name: str) -> None:
+        if (file := place.at(f"{place.path}/{name}")).path in reserved or file.exists():
+            raise RayrigError(f"the name of {file} is taken", 'Give the new files other names, or mode="overwrite".')
+
+    for_all(check_free, new)
+    # It has no rows, and its types may be guesses that the new files contradict.
+    has_placeholder = new and place.at(f"{place.path}/{_placeholder(kind)}").exists()
+    return Entry(committed=True, hidden=[_placeholder(kind)] if has_placeholder else [], deferred=[])
+
+
+def _replacing(place: Place, old: list[Any], new: list[str]) -> Entry:
+    folders = {it.path for it in old if it.type == fs.FileType.Directory}
+    # Arrow lists through a link, and the files behind one are not ours to delete.
+    links = set(filter(os.path.islink, folders)) if place.account is None else set()
+    paths = {it.path for it in old if it.path not in folders} | links
+    names = _names(place, (path for path in paths if links.isdisjoint(parents(path))))
+    deferred = [name for name in new if _journal.is_within(name, names) or f"{place.path}/{name}" in folders]
+    return Entry(committed=True, hidden=sorted(names - set(new)), deferred=deferred)
+
+
+def _check_not_cancelled(journal: Journal) -> None:
+    if not _running(journal).exists():
+        raise RayrigError(f"an overwrite of {journal.folder} began during this write", "This one has changed nothing.")
+
+
+def _finish(journal: Journal, old: list[Any]) -> None:
+    place = journal.folder
     try:
-        with place.explaining("replace the files of"):
-            _replace(place, staging, old)
+        with place.explaining("remove the old files from"):
+            _settle(journal)
     except RayrigError as error:
-        raise RayrigError(error.message, f"The new files are whole, in {place.at(staging)}.") from None
-    with place.explaining("remove the copies in"), contextlib.suppress(FileNotFoundError):
-        filesystem.delete_dir(staging)
-
-
-def _replace(place: Place, staging: str, old: list[Any]) -> None:
-    filesystem = place.filesystem()
-    new = {place.path + it.path.removeprefix(staging): it.path for it in below(filesystem, staging) if it.is_file}
-    if place.account is None:
-        old = _unlink_folders(old)
-    old_files = {it.path for it in old if it.type != fs.FileType.Directory}
-    added = new.keys() - old_files
-
-    def bring(path: str) -> None:
-        place.at(new[path]).duplicate(path)
-
+        raise RayrigError(error.message, "The write is committed. The next write to the folder completes it.") from None
     try:
-        _for_all(bring, added)
-    except BaseException:
-        for path in added:
-            with contextlib.suppress(Exception):
-                filesystem.delete_file(path)
-        raise
-    _for_all(bring, new.keys() & old_files)
-    _for_all(filesystem.delete_file, old_files - new.keys())
-    for folder in sorted((it.path for it in old if it.type == fs.FileType.Directory), reverse=True):
-        if not below(filesystem, folder, recursive=False):
-            with contextlib.suppress(FileNotFoundError):  # in Blob Storage it went with its last file
-                filesystem.delete_dir(folder)
+        with place.explaining("tidy"):
+            _forget(journal)
+            _prune(place, [f"{it.path}/" for it in old if it.type == fs.FileType.Directory])
+    except RayrigError as error:  # raised, it would make the caller append the rows again
+        warn(f"all rows are written, but their hidden copies may remain: {error}")
 
 
-def _unlink_folders(old: list[Any]) -> list[Any]:
-    """Returns what is left. Arrow lists through a link, and the files behind one are not ours to replace."""
-    links: tuple[str, ...] = ()
-    for folder in sorted(it.path for it in old if it.type == fs.FileType.Directory):
-        if not folder.startswith(links) and os.path.islink(folder):
-            os.unlink(folder)
-            links += (f"{folder}/",)
-    return [it for it in old if not f"{it.path}/".startswith(links)]
+def _settle(journal: Journal) -> None:
+    """Make the files what the journal says they are. It may be repeated, from any point and by any process."""
+    place, hidden = journal.folder, journal.paths(journal.entry.hidden)
+    for_all(lambda path: place.at(path).remove(), hidden)
+    _prune(place, hidden)
+    if journal.entry.deferred:
+        _move_in(journal, set(journal.entry.deferred) & set(_files_in(_staging(journal))))
 
 
-def _for_all(action: Callable[[str], None], paths: set[str]) -> None:
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        list(pool.map(action, paths))
+def _forget(journal: Journal) -> None:
+    """Remove the journal and the staged files of a write that is settled."""
+    place, workspace = journal.folder, _workspace(journal)
+    place.at(journal.path).remove()
+    inside = below(place.filesystem(), workspace)
+    for_all(lambda path: place.at(path).remove(), [it.path for it in inside if it.is_file])
+    _prune(place, [f"{workspace}/", *(it.path if it.is_file else f"{it.path}/" for it in inside)])
+
+
+def _move_in(journal: Journal, names: Iterable[str]) -> None:
+    place, staging = journal.folder, _staging(journal)
+    for_all(lambda name: place.at(f"{staging.path}/{name}").publish(f"{place.path}/{name}"), names)
+
+
+def _prune(place: Place, paths: Iterable[str]) -> None:
+    """Remove the folders around these paths that are empty, up to `place`."""
+    folders = {folder for path in paths for folder in parents(path) if folder.startswith(f"{place.path}/")}
+    for depth in sorted({folder.count("/") for folder in folders}, reverse=True):
+        for_all(lambda path: place.at(path).remove_if_empty(), [it for it in folders if it.count("/") == depth])
+
+
+def _journals_of(place: Place) -> list[Journal]:
+    return _journal.among(place, [it.path for it in _listing.around(place, [f"{place.path}/"])])
+
+
+def _files_in(folder: Place) -> list[str]:
+    return sorted(_names(folder, (it.path for it in below(folder.filesystem(), folder.path) if it.is_file)))
+
+
+def _names(folder: Place, paths: Iterable[str]) -> set[str]:
+    return {path.removeprefix(f"{folder.path}/") for path in paths}
+
+
+def _workspace(journal: Journal) -> str:
+    return f"{_records.folder_of(journal.folder.path)}/{journal.tag}"
+
+
+def _staging(journal: Journal) -> Place:
+    return journal.folder.at(f"{_workspace(journal)}/files")
+
+
+def _running(journal: Journal) -> Place:
+    """An overwrite cancels the write by removing this file."""
+    return journal.folder.at(f"{_workspace(journal)}/running")
+
+
+def _placeholder(kind: Format) -> str:
+    return f"rayrig-no-rows.{kind.ending}"

@@ -1,7 +1,9 @@
 """Which files an address stands for: one file, all below a folder, or those that a glob matches."""
 
+import contextlib
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -10,13 +12,18 @@ from pyarrow import fs
 
 from rayrig._errors import RayrigError
 from rayrig._say import warn
-from rayrig.data._place import Place
+from rayrig.data import _journal, _records
+from rayrig.data._journal import Journal
+from rayrig.data._place import Place, for_all, parents
 
 _WILDCARD = re.compile(r"[*?[]")
 # What Spark, Hadoop, Databricks and macOS leave beside the data. These hold no rows.
 _MARKER = re.compile(r"_|_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\..*\.crc|\.DS_Store|.*_\$folder\$")
 _HIDDEN = re.compile(r"/\.|/_(?![^/]*=[^/]*/)")  # as in Spark, _COLUMN=VALUE is a partition
+_BOOKKEEPING = re.compile(rf"/({_records.FOLDER}|_delta_log)/")
+_DELTA_LOG = re.compile(r"(.*?)/_delta_log(/.*)?", re.S)
 _MOST_NAMED = 5
+_MOST_SCANS = 5
 
 
 @dataclass(frozen=True)
@@ -25,22 +32,80 @@ class File:
     size: int
 
 
-def data_files(place: Place, options: Mapping[str, Any]) -> list[File]:
-    """Those to read, of the ones that Ray Data's `options` select. Any other is named in a warning."""
+@dataclass(frozen=True)
+class Listing:
+    files: list[File]
+    records: list[str]  # ours, in the folders of those files
+    delta_tables: set[str]  # around the files, or among them
+
+    def delta_table_of(self, path: str) -> str | None:
+        return next((it for it in [path, *parents(path)] if it in self.delta_tables), None)
+
+
+@dataclass(frozen=True)
+class _Scan:
+    shown: dict[str, File]
+    hidden: list[str]  # by their names
+    unfinished: list[str]  # hidden by a journal
+    records: list[str]
+    delta_tables: set[str]
+
+
+def data_files(place: Place, options: Mapping[str, Any]) -> Listing:
+    """List the files to read, of those that Ray Data's `options` select. Any other is named in a warning."""
     with place.explaining("list"):
-        found = dict(_matches(place.filesystem(), place.path))
-    if not found and not place.exists():
+        scan = _steady_scan(place)
+    if not (scan.shown or scan.hidden or place.exists()):
         raise RayrigError(f"there is nothing at {place}")
-    files = [found[path] for path in _selected(sorted(found), options)]
-    hidden = [file.path for file, is_hidden in files if is_hidden]
-    shown = [file for file, is_hidden in files if not is_hidden]
-    if any("/_delta_log/" in path for path in hidden):
-        warn(f"{place} holds a Delta table, whose files include rows that were deleted. Use read_delta.")
-    pass_over("whose name or folder starts with _ or .", [path for path in hidden if "/_delta_log/" not in path])
-    pass_over("with nothing in it", [file.path for file in shown if not file.size])
-    if not any(file.size for file in shown):
+    files = [scan.shown[path] for path in _selected(sorted(scan.shown), options)]
+    pass_over("of a write that has not finished, or was cut off", scan.unfinished)
+    pass_over("whose name or folder starts with _ or .", _selected(scan.hidden, options))
+    pass_over("with nothing in it", [file.path for file in files if not file.size])
+    if not (files := [file for file in files if file.size]):
+        for table in sorted(scan.delta_tables):
+            raise delta_refusal(place, table)
         raise RayrigError(f"{place} is empty, or holds no file to read")
-    return [file for file in shown if file.size]
+    return Listing(files, scan.records, scan.delta_tables)
+
+
+def has_data(place: Place) -> bool:
+    return bool(_scan(place, is_pattern=False).shown)
+
+
+def delta_refusal(place: Place, table: str) -> RayrigError:
+    return RayrigError(
+        f"cannot read {place} as plain files: those of the Delta table {place.at(table)} include deleted rows",
+        "Read that table with read_delta.",
+    )
+
+
+def delta_tables(known: Iterable[Any]) -> set[str]:
+    return {match[1] for it in known if (match := _DELTA_LOG.fullmatch(it.path))}
+
+
+def check_readable(journals: Iterable[Journal]) -> None:
+    for journal in journals:
+        if journal.entry.deferred:
+            raise RayrigError(
+                f"an overwrite of {journal.folder} is replacing its files, or was cut off while it did",
+                "Wait for it, or write to that folder again. An append, even of no rows, completes the overwrite.",
+            )
+
+
+def around(place: Place, paths: Iterable[str]) -> list[Any]:
+    """Find our records, and any Delta log, in each folder around these paths."""
+    filesystem, folders = place.filesystem(), {folder for path in paths for folder in parents(path)}
+
+    def look(folder: str) -> list[Any]:
+        # A credential, or a folder's mode, may allow nothing above the data.
+        excused = [RayrigError] if place.path.startswith(f"{folder}/") else []
+        with contextlib.suppress(*excused), place.explaining("list"):
+            log, ours = filesystem.get_file_info([f"{folder}/_delta_log", _records.folder_of(folder)])
+            found = below(filesystem, ours.path) if ours.type == fs.FileType.Directory else []
+            return [*found, log] if log.type == fs.FileType.Directory else found
+        return []
+
+    return [it for found in for_all(look, sorted(folders)) for it in found]
 
 
 def pass_over(why: str, paths: Sequence[str]) -> None:
@@ -55,18 +120,45 @@ def below(filesystem: Any, folder: str, *, recursive: bool = True) -> list[Any]:
     return [it for it in found if recursive or "/" not in it.path[len(folder) :].strip("/")]
 
 
-def _matches(filesystem: Any, path: str) -> Iterator[tuple[str, tuple[File, bool]]]:
-    """Each path, with its file and whether that is hidden. A name that exists is never taken for a pattern."""
-    start, parts = path.split("/"), list[str]()
-    while _WILDCARD.search(base := "/".join(start)) and filesystem.get_file_info(base).type == fs.FileType.NotFound:
+def _steady_scan(place: Place) -> _Scan:
+    """A listing takes time, and one that a commit falls into may hold part of the old files and part of the new."""
+    scan = _scan(place)
+    for _ in range(_MOST_SCANS):
+        before, scan = scan, _scan(place)
+        if before.shown.keys() == scan.shown.keys():
+            return scan
+    if before.shown.keys() <= scan.shown.keys():  # files keep arriving, as they do from a stream
+        return scan
+    raise RayrigError(f"files keep leaving {place} while it is listed", "Read it when its writers have finished.")
+
+
+def _scan(place: Place, *, is_pattern: bool = True) -> _Scan:
+    """A name that exists is never taken for a pattern."""
+    filesystem, start, parts = place.filesystem(), place.path.split("/"), list[str]()
+    while _WILDCARD.search(base := "/".join(start)) and is_pattern and not place.at(base).exists():
         parts.insert(0, start.pop())
-    for match in _expand(filesystem, filesystem.get_file_info(base or "/"), parts):
-        for it in below(filesystem, match.path) if match.type == fs.FileType.Directory else [match]:
-            is_named = it is match and not parts
-            if it.type == fs.FileType.Directory or (it is match and not it.is_file):
-                continue
-            if is_named or not _MARKER.fullmatch(it.base_name):
-                yield it.path, (File(it.path, it.size or 0), bool(_HIDDEN.search(it.path[len(base) :])))
+    matches = list(_expand(filesystem, filesystem.get_file_info(base or "/"), parts))
+    folders = [it for it in matches if it.type == fs.FileType.Directory]
+    found = [*(it for it in matches if it.is_file), *(it for each in folders for it in below(filesystem, each.path))]
+    known = {it.path: it for it in [*found, *around(place, [it.path for it in matches])]}
+    check_readable(journals := _journal.among(place, known))
+    left_out = _journal.hidden_by(journals)
+    shown, hidden, unfinished = {}, set(), set()
+    for it in found:
+        rest = it.path[len(base) :]
+        if it.type == fs.FileType.Directory or (rest and _MARKER.fullmatch(it.base_name)) or _BOOKKEEPING.search(rest):
+            continue
+        if _journal.is_within(it.path, left_out):
+            unfinished.add(it.path)
+        elif _HIDDEN.search(rest):
+            hidden.add(it.path)
+        else:
+            shown[it.path] = File(it.path, it.size or 0)
+    records = [it for it in known if f"/{_records.FOLDER}/" in it and not _journal.is_within(it, left_out)]
+    tables = delta_tables(known.values())
+    if place.account is None and (real := os.path.realpath(base)) != base and not tables:
+        tables = {base} if delta_tables(around(place.at(real), [real])) else set()  # a link into a table
+    return _Scan(shown, sorted(hidden), sorted(unfinished), sorted(records), tables)
 
 
 def _expand(filesystem: Any, start: Any, parts: list[str]) -> Iterator[Any]:

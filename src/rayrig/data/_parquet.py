@@ -4,7 +4,6 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +12,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rayrig._errors import RayrigError
-from rayrig.data import _frames, _hive, _listing, _survey
+from rayrig.data import _frames, _hive, _julian, _listing, _survey
 from rayrig.data._listing import File
-from rayrig.data._place import Place
+from rayrig.data._place import Place, for_all
 
 _ENDINGS = (".parquet", ".parq", ".pq")
 _INT96_UNIT = "coerce_int96_timestamp_unit"
-_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -27,18 +25,23 @@ class Plan:
     paths: list[str]
     schema: pa.Schema | None  # None where any one file's will do
     int96_unit: str | None
+    partition_types: dict[str, pa.DataType]
+    columns: set[str]  # those that every file has
 
 
 @dataclass(frozen=True)
 class _Footer:
     schemas: dict[str, pa.Schema]  # by the unit that INT96 is read in
     may_have_nanoseconds: bool
+    maybe_julian: list[str]
 
 
 def read(place: Place, options: dict[str, Any]) -> Any:
     data = _frames.ray_data()  # first, since it registers the tensor types that a footer may name
     found = plan(place, options)
     endings = set(map(_ending, found.paths))
+    types = {} if "partitioning" in options else found.partition_types
+    options = {"partitioning": _hive.partitioning(found.paths, found.columns), **options}
     options = {**options, "file_extensions": None if "" in endings else sorted(endings)}
     if found.schema is not None and options.get("schema") is None:
         options["schema"] = found.schema
@@ -47,32 +50,37 @@ def read(place: Place, options: dict[str, Any]) -> Any:
     with warnings.catch_warnings(), _taking_any_name(data) if "" in endings else contextlib.nullcontext():
         warnings.filterwarnings("ignore", "`dataset_kwargs`")  # Ray passes the unit on in no other way
         dataset = data.read_parquet(found.paths, filesystem=place.filesystem(), **options)
-    return _hive.with_nulls(dataset, found.paths)
+    return _hive.restored(dataset, found.paths, types)
 
 
 def plan(place: Place, options: dict[str, Any]) -> Plan:
-    files = _listing.data_files(place, options)
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        read_footers = list(pool.map(functools.partial(_footer, place), files))
+    listing = _listing.data_files(place, options)
+    files = listing.files
+    for table in filter(None, (listing.delta_table_of(file.path) for file in files)):
+        raise _listing.delta_refusal(place, table)
+    read_footers = for_all(functools.partial(_footer, place), files)
     footers = {file: footer for file, footer in zip(files, read_footers, strict=True) if footer}
     _listing.pass_over("that is not Parquet", [file.path for file in files if file not in footers])
     if not footers:
         raise RayrigError(f"there is no Parquet file at {place}")
+    _check_calendar(place, footers, options.get("columns"))
     paths = [file.path for file in footers]
+    types = _hive.noted_types(footer.schemas["us"] for footer in footers.values())
+    columns = set.intersection(*(set(footer.schemas["us"].names) for footer in footers.values()))
     if any(footer.schemas["us"] != footer.schemas["ns"] for footer in footers.values()):
         unit = (options.get("dataset_kwargs") or {}).get(_INT96_UNIT) or _int96_unit(place, footers)
     else:
         unit = None
     if options.get("schema") is not None or unit not in (None, "us", "ns"):
-        return Plan(paths, None, unit)
+        return Plan(paths, None, unit, types, columns)
     schemas = {file.path: footer.schemas[unit or "us"] for file, footer in footers.items()}
     first = _without_shapes(schemas[paths[0]])
     if unit is None and all(_without_shapes(schema) == first for schema in schemas.values()):
-        return Plan(paths, None, unit)
+        return Plan(paths, None, unit, types, columns)
     # Ray 2.48 wants only the chosen columns in it, while a filter may need the others.
     chosen = options.get("columns") if options.get("filter") is None else None
     merged = _merged({path: _only(chosen, schema) for path, schema in schemas.items()})
-    return Plan(paths, _only(chosen, merged), unit)
+    return Plan(paths, _only(chosen, merged), unit, types, columns)
 
 
 def _ending(path: str) -> str:
@@ -106,7 +114,17 @@ def _footer(place: Place, file: File) -> _Footer | None:
             for unit in ("us", "ns")
         }
     is_sparks = b"org.apache.spark.version" in (metadata.metadata or {})  # it counts in microseconds
-    return _Footer(schemas, schemas["us"] != schemas["ns"] and not is_sparks)
+    return _Footer(schemas, schemas["us"] != schemas["ns"] and not is_sparks, _julian.doubtful_columns(metadata))
+
+
+def _check_calendar(place: Place, footers: dict[File, _Footer], chosen: list[str] | None) -> None:
+    starts = tuple(f"{name}." for name in chosen) if chosen else ""
+    doubtful = {
+        file.path: [it for it in footer.maybe_julian if f"{it}.".startswith(starts)] for file, footer in footers.items()
+    }
+    files = [file for file in footers if doubtful[file.path]]
+    for error in filter(None, _survey.of_each(files, functools.partial(_julian.check, place, doubtful))):
+        raise error
 
 
 def _without_shapes(schema: pa.Schema) -> tuple[object, ...]:
@@ -162,7 +180,7 @@ def _int96_misfits(place: Place, path: str) -> dict[str, str]:
         names = [one.name for one, other in zip(coarse.schema_arrow, fine.schema_arrow, strict=True) if one != other]
         for batches in zip(coarse.iter_batches(columns=names), fine.iter_batches(columns=names), strict=True):
             for name in names:
-                for micros, nanos in zip(*(_timestamps(batch[name]) for batch in batches), strict=True):
+                for micros, nanos in zip(*(_julian.times_in(batch[name]) for batch in batches), strict=True):
                     if micros.type == nanos.type:
                         continue
                     # Both sides wrap alike, so their difference is what lies below a microsecond.
@@ -173,13 +191,3 @@ def _int96_misfits(place: Place, path: str) -> dict[str, str]:
                         if len(wrong):
                             found.setdefault(unit, f"{path} (column {name!r}, {wrong[0].cast(pa.string())})")
     return found
-
-
-def _timestamps(values: pa.Array) -> Iterator[pa.Array]:
-    if pa.types.is_timestamp(values.type):
-        yield values
-    elif pa.types.is_struct(values.type):
-        for child in values.flatten():
-            yield from _timestamps(child)
-    elif pa.types.is_nested(values.type):
-        yield from _timestamps(values.values)

@@ -1,17 +1,24 @@
 """Where some data is, and how each library gets at it."""
 
 import contextlib
+import errno
 import functools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 from rayrig._errors import RayrigError, need_extra
 from rayrig.data import _account, _address, _datastore
 from rayrig.data._account import Account, Credential
+
+T = TypeVar("T")
+U = TypeVar("U")
+_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -28,20 +35,56 @@ class Place:
     def exists(self) -> bool:
         return bool(self.filesystem().get_file_info(self.path).type.name != "NotFound")
 
-    def duplicate(self, path: str) -> None:
-        """Give this file's content a second name, without passing it through this process."""
+    def get(self) -> bytes | None:
+        """This small file's content, or None if it is not there."""
+        if self.account is not None:
+            from rayrig.data._blobs import get_blob
+
+            return get_blob(self.account, self.path)
+        try:
+            return Path(self.path).read_bytes()
+        except FileNotFoundError:
+            return None
+
+    def put(self, content: bytes) -> None:
+        """Create or replace this small file in one step."""
+        if self.account is not None:
+            from rayrig.data._blobs import put_blob
+
+            put_blob(self.account, self.path, content)
+            return
+        draft = Path(f"{self.path}.draft")
+        _in_folder(self.path, lambda: draft.write_bytes(content))
+        os.replace(draft, self.path)
+
+    def publish(self, path: str) -> None:
+        """Give this file's content to `path`, without passing it through this process. A blob also stays here."""
         if self.account is not None:
             from rayrig.data._blobs import copy_blob
 
             copy_blob(self.account, self.path, path)
-            return
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-        try:
-            os.link(self.path, path)
-        except OSError:  # mounted storage has no hard links
-            shutil.copyfile(self.path, path)
+        else:
+            _in_folder(path, lambda: _move(self.path, path))
+
+    def remove(self) -> None:
+        """Delete this file or link, if it is one."""
+        if self.account is not None:
+            from rayrig.data._blobs import delete_blob
+
+            delete_blob(self.account, self.path)
+        elif os.path.islink(self.path) or not os.path.isdir(self.path):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                os.unlink(self.path)
+
+    def remove_if_empty(self) -> None:
+        """Delete this folder, if it is one and nothing is in it."""
+        if self.account is not None:
+            from rayrig.data._blobs import delete_empty_folder
+
+            delete_empty_folder(self.account, self.path)
+        else:
+            with contextlib.suppress(OSError):
+                os.rmdir(self.path)
 
     def filesystem(self) -> Any:
         from pyarrow import fs
@@ -124,3 +167,37 @@ def _on_disk(path: str) -> Place:
             "Give the data's azureml:// address, use Ray's own readers and writers, or make this call in a task.",
         )
     return Place(path)
+
+
+def parents(path: str) -> Iterator[str]:
+    """The folders around a path, from the inside out."""
+    while path := path.rpartition("/")[0]:
+        yield path
+
+
+def for_all(request: Callable[[T], U], items: Iterable[T]) -> list[U]:
+    """Make a request of the storage for each item, several at a time."""
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(request, items))
+
+
+def _move(source: str, target: str) -> None:
+    try:
+        os.replace(source, target)
+    except OSError as error:
+        if error.errno != errno.EXDEV:  # a partition may be a link to another disk
+            raise
+        shutil.copyfile(source, target)
+
+
+def _in_folder(path: str, create: Callable[[], object]) -> None:
+    """Make a file, and its folder, which another write may remove at any moment while it is empty."""
+    for tries_left in (2, 1, 0):
+        try:
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            create()
+        except FileNotFoundError:
+            if not tries_left:
+                raise
+        else:
+            return

@@ -6,6 +6,11 @@ import pyarrow as pa
 
 from rayrig._errors import RayrigError
 
+# Without its extension type, a period is a bare count, and an object is its pickle.
+_UNFIT = {
+    "pandas.period": ("periods", "Convert them with to_timestamp()."),
+    "ray.data.arrow_pickled_object": ("values of several types, or Python objects", "Give it one type, such as text."),
+}
 _PLAIN = {
     pa.uint8(): pa.int16(),
     pa.uint16(): pa.int32(),
@@ -21,6 +26,9 @@ _PLAIN = {
 
 
 def plain(schema: pa.Schema) -> pa.Schema:
+    for field in schema:
+        if unfit := _UNFIT.get(getattr(field.type, "extension_name", "")):
+            raise RayrigError(f"the column {field.name!r} holds {unfit[0]}", unfit[1])
     return pa.schema([(field.name, _plain_type(field.type)) for field in schema])
 
 

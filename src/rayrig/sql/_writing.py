@@ -7,7 +7,7 @@ from typing import Any
 
 from rayrig._errors import RayrigError
 from rayrig._say import warn
-from rayrig.data import _fitting, _frames, _schemas
+from rayrig.data import _fitting, _frames, _indexes, _schemas
 from rayrig.sql import _checking
 from rayrig.sql._server import Name, Server
 
@@ -28,7 +28,10 @@ def write(server: Server, data: Any, name: Name, mode: str) -> int:
     move = f"INSERT INTO {target} ({columns}) SELECT {selected} FROM {source}"
     with contextlib.ExitStack() as unless_done:
         if exists:
-            server.rows(f"SELECT {columns} FROM {target} WHERE 1 = 0")  # a wrong column fails before the work
+            try:
+                server.rows(f"SELECT {columns} FROM {target} WHERE 1 = 0")  # a wrong column fails before the work
+            except RayrigError as error:
+                raise RayrigError(error.message, _indexes.advice(schema.names)) from None
         else:
             server.run(server.create_table(name, schema))
             unless_done.callback(_drop, server, name)

@@ -1,0 +1,56 @@
+"""A frame's index as columns. Ray Data would drop it."""
+
+from typing import Any
+
+from rayrig._errors import RayrigError
+
+
+def with_index(frame: Any) -> Any:
+    """The pandas frame with each level of its index as a column, unless that only counts the rows from 0."""
+    import pandas as pd
+
+    index = frame.index
+    is_counting = index.dtype.kind in "iu" and index.equals(pd.RangeIndex(len(index)))
+    if list(index.names) == [None] and (is_counting or (index.empty and index.dtype == object)):
+        return frame
+    kept = [position for position in range(index.nlevels) if not _is_a_column_too(frame, position)]
+    try:
+        return frame.reset_index(level=kept).reset_index(drop=True) if kept else frame
+    except ValueError as error:
+        raise _clash(error) from None
+
+
+def dask_with_index(frame: Any) -> Any:
+    """Likewise for Dask, where only the kind of index is known before the frame is computed."""
+    import pandas as pd
+
+    index = frame._meta.index
+    if isinstance(index, pd.RangeIndex) and index.name is None:
+        return frame
+    try:
+        return frame.reset_index()
+    except ValueError as error:
+        raise _clash(error) from None
+
+
+def advice(columns: list[str]) -> str:
+    """What to say if a table refuses these columns and one may have been an unnamed index."""
+    is_index = "index" in columns or "level_0" in columns
+    return "A frame's index is written as a column. To leave it out, write frame.reset_index(drop=True)." * is_index
+
+
+def _is_a_column_too(frame: Any, level: int) -> bool:
+    """As it is after set_index(drop=False)."""
+    import pandas as pd
+
+    name = frame.index.names[level]
+    return list(frame.columns).count(name) == 1 and bool(
+        pd.Index(frame[name]).equals(frame.index.get_level_values(level))
+    )
+
+
+def _clash(error: ValueError) -> RayrigError:
+    return RayrigError(
+        f"the frame's index cannot become a column: {error}",
+        "Give it another name with rename_axis, or leave it out with reset_index(drop=True).",
+    )

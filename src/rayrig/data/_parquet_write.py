@@ -1,0 +1,32 @@
+"""Writing a Dataset as Parquet files. Ray Data does it, and we add what its files would not say."""
+
+import functools
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from rayrig.data import _folders, _frames, _hive
+from rayrig.data._place import Place
+
+
+def write(dataset: Any, place: Place, options: dict[str, Any]) -> None:
+    """`options` are those of `Dataset.write_parquet`."""
+    write_all, write_empty = (functools.partial(it, dataset, options) for it in (_write_all, _write_empty))
+    _folders.write(_folders.Format(write_all, write_empty, "parquet"), place, options.get("mode", "append"))
+
+
+def _write_all(dataset: Any, options: dict[str, Any], folder: Place) -> None:
+    if (names := options.get("partition_cols")) and options.get("partitioning_flavor", "hive") == "hive":
+        noted = functools.partial(_hive.with_types_noted, names=list(names))
+        if (schema := _frames.known_schema(dataset, may_run=False)).names:
+            noted(schema.empty_table())  # a wrong column shows here, and not in a task
+        dataset = dataset.map_batches(noted, batch_format="pyarrow", batch_size=None, zero_copy_batch=True)
+    # In Ray 2.48's own overwrite, each task deletes the files of the others.
+    options = {**options, "mode": "append", "try_create_dir": True}
+    dataset.write_parquet(folder.path, filesystem=folder.filesystem(), **options)
+
+
+def _write_empty(dataset: Any, options: dict[str, Any], file: Place) -> None:
+    file.filesystem().create_dir(file.path.rpartition("/")[0])
+    schema = options.get("schema") or _frames.known_schema(dataset)
+    pq.write_table(schema.empty_table(), file.path, filesystem=file.filesystem())
