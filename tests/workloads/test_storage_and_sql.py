@@ -1,6 +1,7 @@
 """rayrig.data against Azurite and rayrig.sql against PostgreSQL, all on one cluster."""
 
 import datetime
+import functools
 from decimal import Decimal
 from pathlib import Path
 from urllib.parse import parse_qs
@@ -14,12 +15,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import ray
+from pyarrow.csv import WriteOptions
 from workloads import servers, synapse_standin
 from workloads.servers import ACCOUNT, KEY, PASSWORD, psql
 
 import rayrig.dask
 import rayrig.sql
 from rayrig import RayrigError, data
+from rayrig.data import _parts
 
 pytestmark = pytest.mark.usefixtures("cluster")
 NOON = datetime.datetime(2024, 2, 29, 12, 0, 0, 123456)
@@ -131,6 +134,49 @@ def test_an_overwrite_may_read_what_it_replaces(lake):
     assert ids(data.read_csv(f"{address}/*.csv")) == [7, 8, 9]
 
 
+def test_csv_comes_back_equal_from_several_tasks_and_writes(lake):
+    table = pa.table({"id": [1, 2, 3], " a\n": ["1.10", "", None], "x": [1.0, 2.0, None], "at": [NOON, None, NOON]})
+    data.write_csv(table[:0], address := f"{lake}/table")
+    assert (data.read_csv(address).count(), data.read_csv(address).schema().base_schema) == (0, table.schema)
+    data.write_csv(ray.data.from_arrow([table[:1], table[1:2]]), address)
+    data.write_csv(table[2:], address, arrow_csv_args_fn=lambda: {"write_options": WriteOptions(delimiter=";")})
+    with pytest.raises(RayrigError, match=r"^CSV cannot hold the column 'id'"):
+        data.write_csv(pa.table({"id": [[1]]}), address, mode="overwrite")
+    assert repr(rows(data.read_csv(address))) == repr(table.to_pylist())
+
+
+def test_parquet_keeps_a_frames_index_and_the_types_of_partitions():
+    frame = pd.DataFrame({"id": [1, 2], "code": ["007", ""], "n é": pd.array([7, None])}, index=[NOON.date(), None])
+    data.write_parquet(frame, "out", partition_cols=["index", "code", "n é"])
+    assert rows(data.read_parquet("out")) == [
+        {"id": 1, "index": NOON.date(), "code": "007", "n é": 7},
+        {"id": 2, "index": None, "code": "", "n é": None},
+    ]
+    data.write_parquet(pa.table({"id": [1]})[:0], "out", mode="overwrite")
+    assert (data.read_parquet("out").count(), data.read_parquet("out").columns()) == (0, ["id"])
+
+
+@pytest.mark.parametrize(
+    ("form", "options"), [("parquet", {}), ("csv", {"arrow_open_stream_args": {"compression": "gzip"}})]
+)
+def test_a_folders_name_does_not_replace_a_columns_values(form, options):
+    getattr(data, f"write_{form}")(pa.table({"id": [1], "rate": [0.25]}), "rate=0.2/seed=7", **options)
+    assert rows(getattr(data, f"read_{form}")("rate=0.2")) == [{"id": 1, "rate": 0.25, "seed": "7"}]
+
+
+def test_what_would_not_come_back_is_refused(tmp_path):
+    for write, frame, options, message in [
+        (data.write_parquet, {"k": [1]}, {"partition_cols": ["k"]}, "every column"),
+        (data.write_parquet, {0: [1]}, {}, "name is text"),
+        (data.write_delta, {"a": [1, "x"]}, {}, "several types"),
+        (data.write_delta, {"a": pd.period_range("2024-01", periods=1, freq="M")}, {}, "periods"),
+        (data.write_csv, {"a": [b"\xff"]}, {}, "CSV cannot hold"),
+    ]:
+        with pytest.raises(RayrigError, match=message):
+            write(pd.DataFrame(frame), "out", **options)
+    assert list(tmp_path.glob("out/**/*")) == []
+
+
 def test_delta_keeps_types_and_odd_partition_values(tmp_path):
     table = pa.table(
         {
@@ -221,6 +267,15 @@ def test_dask_runs_on_ray_and_its_frames_stay_off_the_driver(lake):
         assert data.read_parquet(f"{lake}/frame").to_dask()["id"].sum().compute() == sum(range(100))
 
 
+def test_a_datasets_dask_frame_is_not_shuffled_through_one_nodes_disk():
+    with dask.config.set({"scheduler": None, "dataframe.shuffle.method": None}):
+        data.write_parquet(numbers(10, 2), "out")
+        shuffled = data.read_parquet("out", override_num_blocks=2).to_dask().shuffle("id")
+        assert "TaskShuffle" in shuffled.optimize(fuse=False).expr.tree_repr()
+        data.write_parquet(shuffled, "again")
+    assert data.read_parquet("again").columns() == ["id"]
+
+
 @pytest.fixture(params=["PostgreSQL", "T-SQL"])
 def database(request, database_uri):
     if request.param == "PostgreSQL":
@@ -273,6 +328,27 @@ def test_sql_partitions_share_the_rows_and_bind_values(database, database_uri):
         database.read_table("absent")
 
 
+def test_a_partitioned_read_of_a_changing_table_sees_one_state_or_is_refused(database, database_uri, monkeypatch):
+    psql(database_uri, "CREATE TABLE t AS SELECT id, 10 AS balance FROM generate_series(1, 4) id")
+    real = _parts.dataset
+
+    def with_a_transfer_before_each_part(name, parts):
+        def delayed(part):
+            psql(database_uri, "UPDATE t SET balance = balance + CASE id WHEN 1 THEN 3 ELSE -1 END")
+            yield from part()
+
+        return real(name, [functools.partial(delayed, part) for part in parts])
+
+    monkeypatch.setattr(_parts, "dataset", with_a_transfer_before_each_part)
+    if "stand-in" in repr(database):
+        with pytest.raises(RayrigError, match=r"^the query's result changed"):
+            database.read_table("t", partition_by="id", partitions=2)
+    else:
+        assert [row["balance"] for row in rows(database.read_table("t", partition_by="id", partitions=2))] == [10] * 4
+    assert psql(database_uri, "SELECT balance > 10 FROM t WHERE id = 1") == ["t"]
+    assert psql(database_uri, "BEGIN; LOCK t NOWAIT; COMMIT") == []
+
+
 def test_a_failed_sql_write_changes_nothing(database, database_uri):
     psql(database_uri, "CREATE TABLE t (id int CHECK (id < 50), day date); INSERT INTO t VALUES (7)")
     for bad, table, mode, expected in [
@@ -285,6 +361,8 @@ def test_a_failed_sql_write_changes_nothing(database, database_uri):
         with pytest.raises(RayrigError, match=expected):
             database.write(bad, table, mode=mode)
     assert (tables(database_uri), psql(database_uri, "SELECT id FROM t")) == (["t"], ["7"])
+    with pytest.raises(RayrigError, match="reset_index"):
+        database.write(pd.DataFrame({"id": [2]}, index=["a"]), "t", mode="append")
     database.write(pa.table({"id": [1], "day": [None]}), "t", mode="overwrite")
     database.write(pd.DataFrame({"id": [2]}), "t", mode="append")
     assert psql(database_uri, "SELECT id FROM t ORDER BY id") == ["1", "2"]

@@ -1,15 +1,14 @@
 """Reading and writing a database from Ray's workers."""
 
-import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import rayrig.data
 from rayrig._errors import RayrigError
 from rayrig.data import _frames, _place
 from rayrig.data._account import Credential
-from rayrig.sql import _cetas, _ranges
-from rayrig.sql._server import Server, execute, table_name
+from rayrig.sql import _cetas
+from rayrig.sql._server import Server, table_name
 from rayrig.sql._synapse import Synapse
 
 if TYPE_CHECKING:
@@ -51,15 +50,17 @@ class Database:
         """Read a query's result. `values` are bound to its ? marks on Synapse, and to $1, $2 on PostgreSQL.
 
         With `partition_by`, one of its columns of numbers, dates or timestamps, each of `partitions`
-        tasks reads one range. Without, one task streams it all.
+        tasks reads one range. They all see the same state of the database, and have finished when this returns.
+        Without, one task streams it all when the Dataset is used.
         """
         query, values = _checked(query, values)
         if partitions is not None and not (partition_by and 1 <= partitions <= _MOST_PARTITIONS):
             raise RayrigError(f"partitions must be from 1 to {_MOST_PARTITIONS}, and needs partition_by")
-        from rayrig.data import _parts
+        from rayrig.sql import _reading
 
-        queries = self._partitioned(query, values, partition_by, partitions) if partition_by else [(query, values)]
-        return _parts.dataset("SQL", [functools.partial(_read, self._server, *each) for each in queries])
+        if not partition_by:
+            return _reading.whole(self._server, query, values)
+        return _reading.in_ranges(self._server, query, values, partition_by, partitions or _default_partitions())
 
     def write(self, data: Any, table: str, *, mode: Literal["create", "append", "overwrite"] = "create") -> int:
         """Bulk-load a Dataset, or a Dask, Spark or pandas frame. Returns the rows; a failure changes nothing.
@@ -100,18 +101,6 @@ class Database:
     def __repr__(self) -> str:
         return f"<rayrig.sql.Database {self._server}>"
 
-    def _partitioned(
-        self, query: str, values: list[Any], partition_by: str, partitions: int | None
-    ) -> list[tuple[str, list[Any]]]:
-        server, source = self._server, f"(\n{query}\n) AS source"  # on its own lines, in case it ends in a comment
-        column = server.quoted(partition_by)
-        [(lowest, highest)] = server.rows(f"SELECT MIN({column}), MAX({column}) FROM {source}", values)
-        cuts = _ranges.boundaries(partition_by, lowest, highest, partitions or _default_partitions())
-        if not cuts:
-            return [(query, values)]
-        conditions = _ranges.conditions(column, cuts, lambda position: server.placeholder(len(values) + position))
-        return [(f"SELECT * FROM {source} WHERE {condition}", values + bounds) for condition, bounds in conditions]
-
 
 def _checked(query: str, values: Sequence[Any]) -> tuple[str, list[Any]]:
     if not isinstance(values, list | tuple):
@@ -126,16 +115,3 @@ def _default_partitions() -> int:
     import ray
 
     return max(1, min(int(ray.cluster_resources().get("CPU", 1)), _MOST_BY_DEFAULT))
-
-
-def _read(server: Server, query: str, values: list[Any]) -> Iterator[Any]:
-    import pyarrow as pa
-
-    with server.cursor() as cursor:
-        execute(cursor, query, values)
-        reader, is_empty = server.batches(cursor), True
-        for batch in reader:
-            is_empty = False
-            yield pa.Table.from_batches([batch])
-        if is_empty:
-            yield reader.schema.empty_table()

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 from rayrig.sql._server import CONNECT_WITHIN, ColumnType, Name, Server
 
+_LOCK_WITHIN = 10
 _TYPES = {
     "bool": "BOOLEAN",
     "int8": "SMALLINT",
@@ -66,6 +67,15 @@ class PostgreSQL(Server):
 
     def placeholder(self, position: int) -> str:
         return f"${position}"
+
+    def share_snapshot(self, cursor: Any) -> list[str]:
+        begin = "BEGIN TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        for statement in (begin, "SET LOCAL idle_in_transaction_session_timeout = 0", "SELECT pg_export_snapshot()"):
+            cursor.execute(statement)
+        [(name,)] = self.fetch(cursor)
+        literal = "'" + name.replace("'", "''") + "'"  # SET takes no bound value
+        # This connection's locks keep TRUNCATE and ALTER waiting, and the others would wait behind those for ever.
+        return [begin, f"SET TRANSACTION SNAPSHOT {literal}", f"SET LOCAL lock_timeout = '{_LOCK_WITHIN}s'"]
 
     def has_table(self, name: Name) -> bool:
         return bool(self.rows("SELECT to_regclass($1) IS NOT NULL", [self.quoted(*name)])[0][0])

@@ -72,6 +72,13 @@ class Server(ABC):
         with self.cursor() as cursor:
             execute(cursor, statement, values)
 
+    def share_snapshot(self, cursor: Any) -> list[str]:
+        """Fix what this connection sees, and return the statements that make another see the same while it is open.
+
+        There are none for a server that cannot do that.
+        """
+        return []
+
     def run_together(self, statements: Sequence[str]) -> None:
         with self.cursor() as cursor:
             try:
