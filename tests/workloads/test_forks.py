@@ -31,6 +31,9 @@ JOB = """
     late, warm = ray.remote(Late).remote(), ray.remote(Warm).remote()
     tasks = [ray.remote(runtime_env=custom)(customized).remote(), ray.remote(max_calls=1)(lazily).remote()]
     print("RESULT", json.dumps(ray.get([*tasks, late.jit.remote(), warm.is_warm.remote()])))
+
+    from ray.train.torch import TorchTrainer
+    TorchTrainer(lambda: open(os.path.expanduser("~/train"), "w").write(str(Warm().is_warm()))).fit()
 """
 
 
@@ -38,4 +41,5 @@ def test_only_what_imports_pytorch_first_inherits_it(run, tmp_path):
     (tmp_path / "custom").mkdir()
     (tmp_path / "custom/sitecustomize.py").write_text("import os\nRAN_IN = os.getpid()\n")
     (tmp_path / "job.py").write_text(textwrap.dedent(JOB))
-    assert run("rayrig run -- python job.py").result() == [True, 2.0, False, True]
+    assert run("rayrig run --cpus 4 -- python job.py").result() == [True, 2.0, False, True]
+    assert (tmp_path / "train").read_text() == "True"
