@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from rayrig._api import Cluster, attach, cluster, init
     from rayrig._errors import RayrigError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Cluster", "RayrigError", "attach", "cluster", "init"]
 
 

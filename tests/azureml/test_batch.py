@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from azureml.standin.jobs import HARSH, Nodes
+from azureml.standin.jobs import HARSH, OVER, Nodes
 from support.running import until
 
 from rayrig._host import records
@@ -101,3 +101,12 @@ def test_a_cluster_that_stays_is_found_used_and_ended_by_later_commands(azure, n
     assert azure.active
     shell("rayrig down lab").succeeds()
     until(lambda: not azure.active, "the end of the job", 20)
+
+
+def test_ranks_of_a_job_of_the_users_own_get_their_token_through_the_service(azure, nodes, shell):
+    nodes.command = "sh -c 'python -m zipfile -e _rayrig/rayrig.zip r; PYTHONPATH=$PWD/r python -m rayrig run echo ran'"
+    shell(f"{RUN} --detach -- true").succeeds()
+    until(lambda: azure.job.status in OVER, "the end")
+    log = azure.job.log(0).read_text()
+    assert (azure.job.status, "ran\n" in log, "no secret" in log) == ("Completed", True, False), log
+    assert azure.job.tags["rayrig.admitted"] == "yes"

@@ -160,6 +160,26 @@ def test_results_come_back_over_ssh_and_no_host_runs_its_old_code_or_shows_the_s
 
 
 @pytest.mark.lab(2)
+def test_each_exec_over_ssh_runs_its_own_code_on_every_node():
+    write(
+        "job.py",
+        """
+        import ray
+        def word():
+            open("out", "w").write(__import__("mine").WORD)
+        ray.get(ray.remote(resources={"node:10.77.0.12": 1})(word).remote())
+    """,
+    )
+    script = """
+        mkdir /tmp/job; cd /tmp/job; cp ~/job.py .; echo 'WORD = "old"' >mine.py
+        rayrig up --hosts node1,node2 --gpus 0 >&2; echo 'WORD = "new"' >mine.py
+        rayrig exec --fetch out -- python job.py && cat out; rayrig exec --detach -- sleep 600 >&2; rayrig down
+    """
+    assert run(script, "login").succeeds().out == "new"
+    until(lambda: sh("on node2 find /tmp -name job.py").count("job.py") == 1, "only the copy that was written to")
+
+
+@pytest.mark.lab(2)
 def test_signals_cross_ssh_and_a_killed_launcher_leaves_nothing():
     script = run(f"exec {SSH} -- sh -c 'trap \"echo got it\" USR1; echo waiting; while :; do sleep 0.1; done'", "login")
     script.says("waiting")

@@ -1,7 +1,7 @@
 """A run never quietly gets another's answers, or a folder that some of its nodes lack."""
 
 import pytest
-from support.lab import Batch, run, write
+from support.lab import Batch, run, sh, write
 
 SERVE = """
     import os, sys, time, urllib.request
@@ -40,3 +40,15 @@ def test_the_default_storage_path_is_refused_at_the_start_where_a_node_cannot_se
     write("job.py", DEFAULT_STORAGE)
     job = Batch("mkdir /tmp/own; rayrig run -- env HOME=/tmp/own python job.py", "-N2 -c2").succeeds()
     assert job.out.count("node2 does not share /tmp/own/ray_results, the default storage_path") == 2, job
+
+
+@pytest.mark.lab(2)
+def test_a_slurm_job_is_refused_where_a_node_has_other_code_in_a_folder_of_the_same_name():
+    for host, word in (("", "new"), ("on node1", "new"), ("on node2", "old")):
+        sh(f"{host} sh -c 'mkdir -p /tmp/code/lib; echo echo {word} >/tmp/code/lib/job.sh'")
+    submit, refusal = "cd /tmp/code; rayrig run --on slurm --cpus 1 --memory 2G", "lib/job.sh differs from yours"
+    assert run(f"{submit} --hosts node1 -- sh lib/job.sh", "login").succeeds().out == "new\n"
+    alone = run(f"{submit} --hosts node2 -- sh lib/job.sh", "login")
+    assert (alone.wait(), alone.out, refusal in alone.err) == (125, "", True), alone
+    both = Batch("cd /tmp/code; rayrig run -- sh lib/job.sh", "-N2")
+    assert (both.wait(), both.out, refusal in both.err) == (125, "", True), both

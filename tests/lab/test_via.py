@@ -90,3 +90,13 @@ def test_a_cluster_that_stays_is_used_from_the_laptop_over_the_users_own_master(
     assert "<html" in laptop('cat "$(rayrig report)"').succeeds().out
     assert (laptop("rayrig ls --json").json(), logins()) == ({"clusters": []}, 1)
     laptop("ssh -O exit site").succeeds()
+
+
+@pytest.mark.lab(2)
+def test_a_train_job_brings_a_large_checkpoint_home():
+    make_laptop()
+    job = laptop("cp $P/large_checkpoint.py .; rayrig run --on site --memory 8G -- python large_checkpoint.py")
+    digest = job.result()
+    size, fetched, _ = laptop("find out -name model.pt -printf '%s ' -exec md5sum {} +").succeeds().out.split()
+    assert (int(size) > 300e6, fetched) == (True, digest)
+    assert job.err.splitlines()[-1].startswith("rayrig: fetched ")

@@ -37,7 +37,14 @@ def test_a_variable_of_rays_that_we_overrule_is_named(tmp_path):
 
 
 def told(folder="/heads/work", python=PYTHON.path, **environ):
-    return {"environ": environ, "folder": folder, "first_folder": "/heads/work", "python": python, "standing": None}
+    return {
+        "environ": environ,
+        "folder": folder,
+        "first_folder": "/heads/work",
+        "python": python,
+        "standing": None,
+        "places": [],
+    }
 
 
 def test_another_node_gets_the_drivers_variables_in_its_own_terms(tmp_path):

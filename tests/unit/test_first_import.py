@@ -1,10 +1,9 @@
 """Which tasks may inherit PyTorch. An empty module plays it."""
 
 import sys
-import textwrap
 
 import pytest
-import ray.cloudpickle  # noqa: F401
+import ray
 
 from rayrig._adapter.hooks import pools
 
@@ -16,32 +15,47 @@ MODULES = {
 }
 
 
-@pytest.mark.parametrize(
-    ("script", "when"),
-    [
-        ("import torch\ndef task(): return torch", "loading"),
-        ("import torch\nclass task(torch.Module): pass", "loading"),
-        ("import json, torch\ndef helper(): return torch\ndef task(): return json, helper()", "loading"),
-        ("from plain_model import f as task", "loading"),
-        ("from outer import f as task", "loading"),
-        ("def task():\n  import os, torch", "running"),
-        ("import outer\ndef task():\n  from outer import f", "running"),
-        ("def task(): return 1", None),
-        ("import os\ndef task():\n  os.environ['X'] = '1'\n  import torch", None),
-        ("def task(setup):\n  setup()\n  import torch", None),
-        ("def task(wanted):\n  if wanted:\n    import torch", None),
-        ("def task():\n  import unknown, torch", None),
-        ("from configuring import f as task", None),
-        ("import configuring, torch\ndef task(): return configuring, torch", None),
-        ("import threading, torch\nlock = threading.Lock()\ndef task(): return lock, torch", None),
-    ],
-)
-def test_only_imports_may_come_before_it(tmp_path, monkeypatch, script, when):
+@pytest.fixture
+def define(tmp_path, monkeypatch):
+    """Run a script, with those modules at hand."""
     monkeypatch.syspath_prepend(tmp_path)
     for name, text in MODULES.items():
         (tmp_path / f"{name}.py").write_text(text)
         monkeypatch.setitem(sys.modules, name, None)  # so that it is put back, or removed
         del sys.modules[name]
     names = {"__name__": "__main__"}
-    exec(textwrap.dedent(script), names)
-    assert pools._when_torch_is_first(names["task"], names["task"]) == when
+    return lambda script: exec(script, names) or names
+
+
+@pytest.mark.parametrize(
+    ("script", "inherits"),
+    [
+        ("import torch\ndef task(): return torch", True),
+        ("import torch\nclass task(torch.Module): pass", True),
+        ("import json, torch\ndef helper(): return torch\ndef task(): return json, helper()", True),
+        ("from plain_model import f as task", True),
+        ("from outer import f as task", True),
+        ("def task():\n  import os, torch", True),
+        ("import outer\ndef task():\n  from outer import f", True),
+        ("import torch\narguments = [{'model': torch.Module()}]\nclass task: pass", True),
+        ("class task:\n  def __init__(self):\n    import torch", True),
+        ("import configuring\narguments = [configuring.f]\ndef task(_):\n  import torch", False),
+        ("import configuring, torch\narguments = [configuring.f, torch]\nclass task: pass", False),
+        ("class task:\n  def later(self):\n    import torch", False),
+        ("def task(): return 1", False),
+        ("import os\ndef task():\n  os.environ['X'] = '1'\n  import torch", False),
+        ("def task(setup):\n  setup()\n  import torch", False),
+        ("def task(wanted):\n  if wanted:\n    import torch", False),
+        ("def task():\n  import unknown, torch", False),
+        ("from configuring import f as task", False),
+        ("import configuring, torch\ndef task(): return configuring, torch", False),
+        ("import threading, torch\nlock = threading.Lock()\ndef task(): return lock, torch", False),
+    ],
+)
+def test_only_imports_may_come_before_it(define, script, inherits):
+    names = define(script)
+    remote, arguments = ray.remote(names["task"]), names.get("arguments", [1, "a"])
+    if isinstance(names["task"], type):
+        assert pools.is_first_in_an_actor(remote.__ray_metadata__, arguments) == inherits
+    else:
+        assert pools.is_first_in_a_task(remote, arguments) == inherits

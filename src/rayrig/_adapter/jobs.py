@@ -61,8 +61,10 @@ class _Clerk(socketserver.StreamRequestHandler):
 def localized(told: Mapping[str, Any], environ: Mapping[str, str], first_folder: str, *, is_head: bool) -> Entry:
     """For this node, which may have its own copy of the working folder, and its own PATH."""
 
+    theirs = first_folder if is_head else told["first_folder"]
+    first_folder = first_folder if is_head else next(filter(os.path.isdir, told["places"]), first_folder)
+
     def moved(text: str) -> str:
-        theirs = first_folder if is_head else told["first_folder"]
         parts = (
             first_folder + it[len(theirs) :] if f"{it}/".startswith(f"{theirs}/") else it for it in text.split(":")
         )

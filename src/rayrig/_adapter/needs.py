@@ -29,6 +29,10 @@ STOCK_VIEW = "comparing stock Ray's sizes with the real limits"
 TUNE_LINE = "counting GPUs by type in Tune"
 TUNE_TABLE = "keeping Tune's table from hiding a stall"
 NOTICE = "giving Ray Train notice"
+HTTP_GUARD = "keeping other users from Ray's HTTP servers"
+PACKAGES = "telling a task's files from its working_dir"
+STORAGE = "checking the default storage_path"
+WARM_TRAIN = "giving Train's workers PyTorch"
 TUNE_NAMES = "naming Tune's trials"
 
 _NODE, _WORKER, _UTILS, _CORE = "ray._private.node", "ray._private.worker", "ray._private.utils", "ray._raylet"
@@ -67,6 +71,7 @@ NEEDS = {
         "ray._private.function_manager:FunctionExecutionInfo(function, function_name, max_calls)",
         "ray._private.runtime_env.setup_hook:load_and_execute_setup_hook",
         "ray.remote_function:RemoteFunction._remote(serialized_runtime_env_info)",
+        "ray.actor:ActorClass._remote",
         f"{_CORE}:CoreWorker.resource_ids",
         f"{_CORE}:CoreWorker.get_job_config",
         f"{_NVIDIA}.set_current_process_visible_accelerator_ids",
@@ -133,6 +138,10 @@ NEEDS = {
     NOTICE: (
         "ray.train.v2._internal.execution.preemption:_get_draining_nodes | ray._private.state:state.get_draining_nodes",
     ),
+    HTTP_GUARD: ("ray.dashboard.modules.job.job_head:JobAgentSubmissionClient",),
+    PACKAGES: ("ray._private.runtime_env.packaging:download_and_unpack_package",),
+    STORAGE: ("ray.tune.impl.tuner_internal:TunerInternal.get_run_config",),
+    WARM_TRAIN: ("ray.train.v2._internal.execution.worker_group.worker_group:WorkerGroup._create_workers",),
     TUNE_NAMES: ("ray.tune.trainable.trainable:Trainable.reset",),
 }
 # The others are in modules that few processes import, and are checked by each that does.

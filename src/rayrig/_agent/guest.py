@@ -1,4 +1,4 @@
-"""Agents that call on the head of a cluster from its own host: for `rayrig exec`, and for `rayrig down`."""
+"""Agents that call on the head of a cluster that is up: for `rayrig exec`, and for `rayrig down`."""
 
 import contextlib
 
@@ -62,6 +62,25 @@ class Guest:
         for stream, tail in self._agent.streams.tails.items():
             with contextlib.suppress(OSError):  # it has been shown, and the recorder warns of such a folder
                 paths[stream - 1].write_bytes(tail)
+
+
+class Holder:
+    """It does nothing but last, as long as its `exec` or, if that is detached, the cluster."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+
+    async def run(self) -> None:
+        assert self._agent.ticket.contact
+        with contextlib.suppress(UnreachableError):
+            (channel := await dial(self._agent.ticket.contact, 30)).send(Watch(bystander=True))
+            self._agent.console.emit(Ready())
+            while (message := await channel.receive()) and not isinstance(message, Stop):
+                pass
+        self._agent.end(Ending(0, "finished"))
+
+    async def wind_down(self, ending: Ending) -> int:
+        return 0
 
 
 class Stopper:

@@ -298,6 +298,7 @@ class Head:
         dashboard.is_at(served.running_dashboard)
         await dashboard.open()
         self._recorder.note(ray_address=up.ray_address, client_port=served.client_port, dashboard_port=dashboard.port)
+        self._recorder.note(has_tokens=node.has_tokens)
         self._decide(events.Started(own, up))
         await node.keep_reporting(own.report)
 

@@ -115,9 +115,9 @@ def _clear_away(scratch: Path, host: str) -> None:
 
 
 def _role_of(agent: Agent) -> Role:
-    from rayrig._agent.guest import Guest, Stopper
+    from rayrig._agent.guest import Guest, Holder, Stopper
     from rayrig._agent.head import Head
     from rayrig._agent.worker import Worker
 
-    roles: dict[str, Callable[[Agent], Role]] = {"head": Head, "guest": Guest, "stopper": Stopper}
+    roles: dict[str, Callable[[Agent], Role]] = {"head": Head, "guest": Guest, "holder": Holder, "stopper": Stopper}
     return roles.get(agent.ticket.role, Worker)(agent)

@@ -24,7 +24,7 @@ from rayrig._allocation import slurm
 from rayrig._errors import RayrigError
 from rayrig._gpus.narrowing import Narrowed
 from rayrig._gpus.products import type_names
-from rayrig._host import limits
+from rayrig._host import limits, origin
 from rayrig._host.environ import changed
 from rayrig._host.network import host_of
 from rayrig._host.threads import in_thread
@@ -50,6 +50,8 @@ class Node:
         if ticket.placement.grant.unbind:
             limits.widen_cores(frozenset(range(os.cpu_count() or 1)))
         self.changes: Changes = {**_allocation.without_ranks(os.environ), **ticket.environ, **ticket.settings.env}
+        origin.check(changed(os.environ, self.changes))
+        self.changes[origin.VARIABLE] = None
         self.inherited = changed(os.environ, self.changes)
         self.python = interpreter.chosen(self._settings, self.inherited)
         is_users_path = ticket.placement.provider not in ("ssh", "azureml")

@@ -13,6 +13,7 @@ from rayrig._adapter.hooks.this_node import COMMAND, MASKS, with_boot
 from rayrig._adapter.interpreter import Python
 from rayrig._host import files
 from rayrig._host.environ import changed
+from rayrig._links import folder
 from rayrig._links.shells import CHANGED_BY_SETUP
 from rayrig._model.ticket import Changes, Ticket
 from rayrig._rendezvous.messages import Access
@@ -42,8 +43,8 @@ def of_a_guest(ticket: Ticket, access: Access, scratch: Path) -> dict[str, str]:
     environ["PYTHONPATH"] = with_boot(environ.get("PYTHONPATH"))
     start["environ"] = heads | {name: value for name, value in environ.items() if _is_of_one_step(name)}
     start["environ"] |= {name: value for name, value in access.environ.items() if value is not None}
-    if ticket.folder and ticket.folder.copy == os.path.dirname(os.getcwd()):  # other nodes have only the copy from `up`
-        start["folder"] = os.getcwd()
+    if ticket.folder and ticket.folder.copy:  # each node has this command's folder in one of two places
+        start["folder"], start["places"] = os.getcwd(), [folder.path_of_copy(ticket.folder), ticket.folder.path]
     masks: Changes = {name: own[name] for name in MASKS if name in own and name not in ticket.settings.env}
     if masks and ticket.record and ticket.record.provider == "local":  # elsewhere they are a scheduler's
         environ = changed(environ, note_of_masks(start["environ"], masks))

@@ -20,7 +20,8 @@ class RunFiles:
         self._host, self._scratch, self._is_head = host, scratch, ticket.role == "head"
         self._lasting = ticket.placement.lasting_folder
         self._work = Path.cwd() if self._lasting else None
-        self._sent = results.stamps(self._work) if self._work else {}
+        # In a job of the user's own, its script may go on to use the working folder.
+        self._sent = results.stamps(self._work) if self._work and ticket.settings.on != "here" else None
         self.folder: Path | None = None  # the run's
 
     def begin(self, run: str) -> None:
@@ -54,7 +55,7 @@ class RunFiles:
 
     def _written(self) -> list[str]:
         """To a working folder that goes with the node."""
-        names = results.changed(self._work, self._sent) if self._work and self.folder else []
+        names = results.changed(self._work, self._sent) if self._work and self.folder and self._sent is not None else []
         return [it for it in names if it.partition(os.sep)[0] not in (self._lasting, *_OF_THE_SERVICE)]
 
 

@@ -33,6 +33,10 @@ def detect(environ: Mapping[str, str]) -> Placement | None:
     )
 
 
+def has_tracking(environ: Mapping[str, str]) -> bool:
+    return {"MLFLOW_TRACKING_URI", "MLFLOW_TRACKING_TOKEN"} <= environ.keys()
+
+
 def running_ray(environ: Mapping[str, str]) -> str | None:
     """The address of a cluster that the service has started for this job."""
     if not environ.get("AZUREML_RUN_ID", "").strip():

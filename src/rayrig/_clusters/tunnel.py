@@ -48,7 +48,8 @@ class Tunnel:
         if self._only_print and not self._is_on_head:
             forward = f"{self._port}:{LOOPBACK}:{self._record.dashboard_port}"
             head = self._record.route.host or self._record.host
-            yield f"from this host: ssh -N -L {forward} {head}"
+            if self._record.has_tokens:
+                yield f"from this host: ssh -N -L {forward} {head}"
             yield f"from your own machine: ssh -N -L {forward} -J {here} {head}"
             return
         yield f"from your own machine: ssh -N -L {self._port}:{LOOPBACK}:{self._port} {here}"

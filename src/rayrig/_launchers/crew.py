@@ -91,10 +91,12 @@ class Crew:
             self._in_background(self._follow(link))
             self._in_background(link.watch_hosts(self._on_unstarted))
         in_thread(records.forget_old)
-        self._links[0].send(replace(ticket, environ={**self._shells[0].carried, **ticket.environ}))
+        seconds = 2 * ticket.settings.start_timeout + _CONNECT_SECONDS
         if ticket.contact:
             self._call_workers(ticket.contact)
-        seconds = 2 * ticket.settings.start_timeout + _CONNECT_SECONDS
+        if ticket.role == "guest" and self._links[1:]:  # its tasks must find their folder
+            await self._are_ready(self._links[1:], seconds)
+        self._links[0].send(replace(ticket, environ={**self._shells[0].carried, **ticket.environ}))
         awaited = self._links if ticket.joins else self._links[:1]
         if not await self._are_ready(awaited, seconds):
             hosts = ",".join(host for link in awaited if not link.is_ready.is_set() for host in link.shell.hosts)
@@ -184,7 +186,9 @@ class Crew:
     def _on_unstarted(self, unstarted: messages.Unstarted) -> None:
         if self._ticket.joins:
             raise ClusterError(unstarted.failure)
-        self._links[0].send(unstarted)
+        if self._ticket.role == "guest":  # that node may have left the cluster
+            return say(f"warning: cannot send the working folder: {unstarted.failure}")
+        return self._links[0].send(unstarted)
 
     def _on_ready(self, link: Link, ready: messages.Ready) -> None:
         if link.is_old and (self._ticket.role != "guest" or self._ticket.output == "detached"):

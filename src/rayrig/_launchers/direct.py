@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
@@ -30,8 +30,13 @@ class Direct:
         *,
         is_local: bool = False,
         ships_folder: bool = False,
+        complete: Callable[[Ticket], Ticket] = lambda ticket: ticket,
     ) -> None:
-        """`is_local`: the first shell is a plain Python here, which in the foreground this process can be itself."""
+        """`is_local`: the first shell is a plain Python here, which in the foreground this process can be itself.
+
+        `complete` adds to the ticket what a dry run must not fetch.
+        """
+        self._complete = complete
         self._ticket, self._shells = ticket, [first, *others]
         self._is_local, self._ships_folder = is_local, ships_folder
         self.record = ticket.record  # the latest word of agents that have run in the foreground
@@ -42,7 +47,7 @@ class Direct:
         return describe(self._ticket, self._shells)
 
     def run(self) -> int:
-        ticket = self._claimed(self._ticket)
+        ticket = self._claimed(self._complete(self._ticket))
         with additions.cancelled_afterwards(ticket) if ticket.role == "head" else contextlib.nullcontext():
             return self._run(ticket)
 
@@ -77,7 +82,9 @@ class Direct:
             ticket = replace(ticket, parent_pid=os.getpid() if self._is_local else None)
         else:
             ticket = replace(ticket, output="detached")
-        crew = Crew(self._claimed(ticket), self._shells, in_foreground=False, ships_folder=self._ships_folder)
+        crew = Crew(
+            self._claimed(self._complete(ticket)), self._shells, in_foreground=False, ships_folder=self._ships_folder
+        )
         apart = Apart(crew.run())
         try:
             while not apart.wait(0.01) and not (is_held and crew.ready):

@@ -11,7 +11,7 @@ from rayrig import _allocation
 from rayrig._allocation import azureml, ranks, slurm, slurm_variables
 from rayrig._clusters import rerun
 from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._host import records
+from rayrig._host import origin, records
 from rayrig._host.network import LOOPBACK, host_name, same_host
 from rayrig._host.processes import command_lines_above
 from rayrig._launchers.direct import Direct
@@ -21,6 +21,7 @@ from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
 from rayrig._model.record import ClusterRecord, Route
 from rayrig._model.ticket import Ticket, WorkingFolder
+from rayrig._rendezvous import meeting
 from rayrig._say import say, warn
 from rayrig._settings import Settings
 from rayrig._units import count
@@ -82,6 +83,8 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
     placement = replace(placement, loopback=is_private and not settings.interface)
     ticket = Ticket.of(launch, label=label, placement=placement, contact=cluster and cluster.contact)
     ticket = replace(ticket, has_berth=any(shell.berth_on for shell in others))
+    if (first or others) and not placement.divided and origin.VARIABLE not in os.environ:
+        ticket = replace(ticket, environ={**origin.described()})
     if placement.rank and not cluster:
         ticket = replace(ticket, role="worker", command=())
     elif is_submitted or not cluster:
@@ -90,7 +93,15 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
     ticket = replace(ticket, output="kept") if is_submitted else ticket
     if settings.wrap or first:
         return Direct(replace(ticket, label=own.hosts[0], folder=WorkingFolder(path=os.getcwd())), own, others)
-    return Direct(replace(ticket, others=others), own, is_local=True)
+    return Direct(replace(ticket, others=others), own, is_local=True, complete=_with_a_token)
+
+
+def _with_a_token(ticket: Ticket) -> Ticket:
+    if ticket.placement.size == 1 or not (meeting.weak_secret(ticket) and azureml.has_tracking(os.environ)):
+        return ticket
+    from rayrig._schedulers.azureml import own_job
+
+    return own_job.with_token(ticket)
 
 
 def _slurms_name(placement: Placement) -> str | None:

@@ -54,7 +54,10 @@ def _on_head(cluster: ClusterRecord, ticket: Ticket) -> Plan:
         hosts = (cluster.host or "",)
         head = Shell(argv=route.start_agent, hosts=hosts, preamble=route.preamble, environ=environ, is_ssh=is_ssh)
         ticket = replace(ticket, folder=WorkingFolder(path=os.getcwd()))
-        return Direct(ticket, head, ships_folder=bool(route.host and ticket.command))
+        if not (route.host and ticket.command):
+            return Direct(ticket, head)
+        others = [shells.to_another_host(head, host) for host in cluster.hosts[1:]]
+        return Direct(ticket, head, others, ships_folder=True)
     if not same_host(cluster.host or "", host_name()):
         raise RayrigError(f"we know no way from here to {cluster.host}, the head of {cluster.name}", "Run this there.")
     return Direct(ticket, shells.local(ticket.settings), is_local=True)

@@ -86,6 +86,10 @@ def entered(folder: WorkingFolder | None, receive: Callable[[], Iterator[bytes]]
             shutil.rmtree(copy, ignore_errors=True)
 
 
+def path_of_copy(folder: WorkingFolder) -> str:
+    return os.path.join(folder.copy or "", _WORK)
+
+
 def kept_copy(folder: WorkingFolder) -> tuple[Path, results.Stamps] | None:
     """This host's copy and what it held at first, if the job has written to it."""
     copy = Path(folder.copy or "")

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from rayrig._adapter.hooks.variables import OF_ONE_HOST
 from rayrig._adapter.interpreter import CHOSEN_BY_SETUP
 from rayrig._allocation import slurm, without_ranks
@@ -65,6 +67,13 @@ def login(host: str, settings: Settings) -> Shell:
         command = ("sh", "-c", _AFTER_THE_PREAMBLE, "rayrig", *command)
     argv = (*ssh.command(host), ssh.for_any_shell(command))
     return Shell(argv=argv, hosts=(host.rpartition("@")[2],), preamble=preamble, is_ssh=True)
+
+
+def to_another_host(shell: Shell, host: str) -> Shell:
+    """The same login, for a host that is named without its user."""
+    *options, destination, line = shell.argv
+    user, at, _ = destination.rpartition("@")
+    return replace(shell, argv=(*options, user + at + host, line), hosts=(host,))
 
 
 def of_allocation(placement: Placement, settings: Settings) -> Shells:

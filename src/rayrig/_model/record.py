@@ -98,6 +98,7 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     ray_address: str | None = None
     client_port: int | None = None
     dashboard_port: int | None = None
+    has_tokens: bool = True  # without them, only we can keep other users from a port that leads to its dashboard
     mounts: dict[str, str] = {}  # where the nodes see a job's inputs and outputs
     joins: str | None = None  # this is no cluster, but a job that adds nodes to that one
     within: str | None = None  # this is no cluster, but a command on that one

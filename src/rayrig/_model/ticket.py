@@ -17,6 +17,7 @@ Role = Literal[
     "driver",  # a node that runs no tasks, so that a program on its host can connect
     "guest",  # runs a command on the head of a cluster that is up
     "stopper",  # ends the cluster, for a `down` that cannot reach the head's port
+    "holder",  # holds this host's copy of an `exec`'s working folder, for that command's tasks
     "collector",  # sends back what a job has written to this host's copy of the working folder
 ]
 
@@ -87,7 +88,7 @@ class Ticket(Launch, frozen=True, kw_only=True):
             name=self.name,
             settings=self.settings,
             joins=self.joins,
-            role="worker",
+            role="holder" if self.role == "guest" else "worker",
             label=label,
             placement=replace(placement, rank=None, hosts=(), host_grants={}, remote_starts={}, notices=()),
             contact=contact,

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from rayrig._allocation.variables import RANK_VARIABLES
 from rayrig._errors import RayrigError
-from rayrig._host import files, records
+from rayrig._host import files, origin, records
 from rayrig._links import shells
 from rayrig._model.ending import ENDING_SIGNALS
 from rayrig._model.launch import Launch
@@ -66,7 +66,8 @@ class BatchJob(Submission):
             raise RayrigError(f"cannot write to {home}", "Name a folder that the nodes share in RAYRIG_HOME.")
         for path in self.outputs:
             path.touch(0o600)
-        environ = _without(self.of_an_outer_job, _OF_THIS_HOST, RANK_VARIABLES) | self.launch.settings.env
+        environ = _without(self.of_an_outer_job, _OF_THIS_HOST, RANK_VARIABLES) | origin.described()
+        environ |= self.launch.settings.env
         before = signal.pthread_sigmask(signal.SIG_BLOCK, ENDING_SIGNALS)  # an interruption would lose the job's id
         try:
             self.route = self.send(self.describe() + "\n", environ)

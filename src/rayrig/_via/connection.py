@@ -45,8 +45,8 @@ class Connection(NamedTuple):
         return ["ssh", *options, "--", self.site.host, ssh.for_any_shell(argv)]
 
     @contextlib.contextmanager
-    def forwarding(self, port: int, far_port: int) -> Iterator[None]:
-        ports = f"{LOOPBACK}:{port}:{LOOPBACK}:{far_port}"
+    def forwarding(self, socket: Path, far_port: int) -> Iterator[None]:
+        ports = f"{socket}:{LOOPBACK}:{far_port}"
         _control(self.socket, "forward", "-L", ports)
         try:
             yield

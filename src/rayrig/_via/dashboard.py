@@ -1,9 +1,15 @@
 """The dashboard on the laptop: ssh forwards a port to the login host, whose rayrig has a tunnel to the head."""
 
+import asyncio
 import contextlib
+import socket
 from collections.abc import Callable
+from pathlib import Path
 
 from rayrig._host.network import LOOPBACK, listen
+from rayrig._host.peers import is_ours
+from rayrig._host.threads import Apart
+from rayrig._rendezvous.relay import relay
 from rayrig._say import say
 from rayrig._via.connection import Connection
 from rayrig._via.messages import Dashboard, Listening
@@ -12,13 +18,30 @@ from rayrig._via.session import Session
 
 def forward(connection: Connection, name: str | None, port: int | None, show: Callable[[str], object]) -> int:
     """Until Ctrl-C or the cluster's end. `show` gets the address."""
-    with Session(connection, Dashboard(name)) as session:
+    private = connection.scratch / "dashboard"
+    with Session(connection, Dashboard(name)) as session, contextlib.ExitStack() as held:
         far = session.answer(Listening)
-        with listen(LOOPBACK, [port] if port else [far.port, 0]) as trial:
-            free = trial.getsockname()[1]
-        with connection.forwarding(free, far.port), contextlib.suppress(KeyboardInterrupt):
-            show(f"http://{LOOPBACK}:{free}")
-            say(f"sign in with the token from `rayrig dashboard {far.name} --token`")
+        listener = held.enter_context(listen(LOOPBACK, [port] if port else [far.port, 0]))
+        held.enter_context(connection.forwarding(private, far.port))
+        held.callback(Apart(_pass_on(listener, private, only_ours=not far.has_tokens)).cancel)
+        with contextlib.suppress(KeyboardInterrupt):
+            show(f"http://{LOOPBACK}:{listener.getsockname()[1]}")
+            if far.has_tokens:
+                say(f"sign in with the token from `rayrig dashboard {far.name} --token`")
             say(f"the tunnel through {connection.site.host} stays open until Ctrl-C")
             session.wait()
     return 0
+
+
+async def _pass_on(listener: socket.socket, private: Path, *, only_ours: bool) -> None:
+    """ssh's own port would make every user of this machine the owner."""
+
+    async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
+            if not only_ours or is_ours(writer.get_extra_info("socket")):
+                far = await asyncio.open_unix_connection(private)
+                with contextlib.closing(far[1]):
+                    await relay((reader, writer), far)
+
+    with contextlib.closing(await asyncio.start_server(serve, sock=listener)):
+        await asyncio.Event().wait()

@@ -162,7 +162,7 @@ def _pass_on_hang_up() -> None:
 
 def _serve_dashboard(record: ClusterRecord, reply: Reply) -> None:
     with Tunnel(record, None, only_print=False) as tunnel:
-        reply(messages.Listening(record.name, int(tunnel.url.rpartition(":")[2])))
+        reply(messages.Listening(record.name, int(tunnel.url.rpartition(":")[2]), record.has_tokens))
         tunnel.serve()
     with contextlib.closing(Follower(record)) as follower:  # on the head itself, there was nothing to serve
         next(seen for seen in follower.looks() if seen.record.state != "running")

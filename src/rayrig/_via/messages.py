@@ -119,6 +119,7 @@ class Collected(Message, frozen=True):
 class Listening(Message, frozen=True):
     name: str
     port: int
+    has_tokens: bool
 
 
 class Failed(Message, frozen=True):

@@ -129,6 +129,7 @@ class Nodes:
     def __init__(self, service, enter=lambda rank: [], head_address="127.0.0.1"):
         self._service, self._enter, self._head_address = service, enter, head_address
         self.absent = set()  # ranks that hang before their command
+        self.command = None  # in the place of the job's, as in a job of the user's own
 
     def __call__(self, job, rank):
         if not (job.folder / "image").exists():
@@ -143,7 +144,7 @@ class Nodes:
         if self._enter(rank):
             subprocess.run(["chown", "-R", "alice", job.folder], check=True)
         variables = [f"{name}={value}" for name, value in self._environ(job, rank, home).items()]
-        shell = ["sh", "-c", "exec sleep 600" if rank in self.absent else f"exec {command}"]
+        shell = ["sh", "-c", "exec sleep 600" if rank in self.absent else f"exec {self.command or command}"]
         with job.log(rank).open("ab") as log:
             argv = [*self._enter(rank), "env", "-i", "-C", home / "wd", *variables, *shell]
             return subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)

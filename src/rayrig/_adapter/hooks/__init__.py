@@ -20,6 +20,7 @@ ADAPTATIONS = {
     "ray._private.runtime_env.packaging": ["packages.mark_when_unpacked"],
     "ray.serve._private.proxy": ["serve_ports.keep_clusters_apart"],
     "ray.train.v2.api.data_parallel_trainer": ["storage.check_trains"],
+    "ray.train.v2._internal.execution.worker_group.worker_group": ["pools.warm_trains_workers"],
     "ray.tune.impl.tuner_internal": ["storage.check_tunes"],
     "ray._private.accelerators.amd_gpu": ["probes.leave_amd_to_us"],
     "ray._common.usage.usage_lib": ["probes.skip_cloud_metadata"],

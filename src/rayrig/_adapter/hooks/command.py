@@ -43,6 +43,7 @@ class Command:
             "environ": {name: [self._before.get(name), value] for name, value in self._carried().items()},
             "folder": os.getcwd(),
             "first_folder": self._start["folder"],
+            "places": self._start.get("places", []),
             "python": sys.executable,
             "standing": Standing.ours().for_other_hosts(Standing(*self._start["standing"])),
         }

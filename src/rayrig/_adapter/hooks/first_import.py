@@ -1,9 +1,9 @@
 """Whether a task imports PyTorch before any code runs that could configure it.
 
 PyTorch reads variables as it loads. A task that sets one and then imports it must get a worker that has not loaded it,
-and nothing can be unloaded. So the submitter follows what a worker would do first: unpickle the function or class,
-which imports modules, and then begin its body. Only if that reaches PyTorch by imports alone is a worker that has it
-already the same as a plain one. In doubt the answer is no, which costs time and nothing else.
+and nothing can be unloaded. So the submitter follows what a worker would do first: unpickle the function or class and
+its arguments, which imports modules, and then begin its body. Only if that reaches PyTorch by imports alone is a worker
+that has it already the same as a plain one. In doubt the answer is no, which costs time and nothing else.
 """
 
 import dis
@@ -12,11 +12,10 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from importlib.util import resolve_name
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
-_HARMLESS = {*sys.stdlib_module_names, "numpy", "ray"} - {"__main__"}  # they set nothing that PyTorch reads
-_PICKLED_BY_NAME = (type, FunctionType, BuiltinFunctionType)
+_HARMLESS = {*sys.stdlib_module_names, "numpy", "pyarrow", "ray"} - {"__main__"}  # they set nothing that PyTorch reads
 _INERT = (
     *("RESUME", "NOP", "EXTENDED_ARG", "MAKE_CELL", "COPY_FREE_VARS", "SWAP", "ROT_TWO", "POP_TOP", "IMPORT_FROM"),
     *("STORE_FAST", "STORE_NAME", "STORE_DEREF", "RETURN_VALUE", "RETURN_CONST", "SETUP_ANNOTATIONS"),
@@ -32,8 +31,9 @@ class First(enum.Enum):
 
 
 def in_loading(definition: object) -> First:
-    """Of a function or class, as a worker unpickles it."""
-    pickler: Any = sys.modules["ray.cloudpickle"].CloudPickler
+    """Of a function, a class or an argument, as a worker unpickles it."""
+    ray = sys.modules["ray"]
+    pickler: Any = ray.cloudpickle.CloudPickler
 
     class DecidedError(Exception):
         pass
@@ -44,13 +44,15 @@ def in_loading(definition: object) -> First:
 
     class Tracer(pickler):  # type: ignore[misc]
         def reducer_override(self, it: Any) -> Any:
+            if isinstance(it, ray.ObjectRef | ray.actor.ActorHandle):  # pickling one would keep it alive for ever
+                return int, ()
             reduced = super().reducer_override(it)
             if isinstance(it, ModuleType):
                 note(it.__name__)
-            elif reduced is NotImplemented and isinstance(it, _PICKLED_BY_NAME):
-                note(it.__module__ or "builtins")
             elif type(it).__module__ == "__main__":  # an object that may run the script's code as it is unpickled
                 raise DecidedError(First.OTHER_CODE)
+            elif reduced is NotImplemented:  # it is pickled by its name, or its class is
+                note(getattr(it, "__module__", None) or type(it).__module__)
             return reduced
 
     try:
@@ -65,7 +67,7 @@ def in_loading(definition: object) -> First:
 
 def in_running(code: CodeType, package: str | None = None, visited: set[str] | None = None) -> First:
     """Of a function's body or a module's."""
-    return _first_of(_steps(code, package, visited or set()))
+    return first_of(_steps(code, package, visited or set()))
 
 
 def _steps(code: CodeType, package: str | None, visited: set[str]) -> Iterator[First]:
@@ -84,7 +86,7 @@ def _steps(code: CodeType, package: str | None, visited: set[str]) -> Iterator[F
 
 def _in_importing(module: str, visited: set[str]) -> First:
     parent, package = module.rpartition(".")[0], module.partition(".")[0]
-    if package == "torch":
+    if package == "torch" or f"{module}.".startswith("ray.train.torch."):
         return First.TORCH
     if package in _HARMLESS or module in visited:
         return First.NOTHING
@@ -98,5 +100,5 @@ def _in_importing(module: str, visited: set[str]) -> First:
         return First.OTHER_CODE
 
 
-def _first_of(steps: Iterable[First]) -> First:
+def first_of(steps: Iterable[First]) -> First:
     return next((it for it in steps if it is not First.NOTHING), First.NOTHING)

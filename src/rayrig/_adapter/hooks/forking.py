@@ -7,10 +7,11 @@ import sys
 from collections.abc import Mapping
 from typing import IO, Any
 
-from rayrig._adapter.hooks import job, pools
+from rayrig._adapter.hooks import job
 from rayrig._adapter.hooks.this_node import BOOT
 
 SERVERS, PRELOAD = "_RAYRIG_WORKER_SERVERS", "_RAYRIG_PRELOAD"  # how their sockets' paths begin; what --preload names
+TORCH = "_RAYRIG_TORCH"  # in the runtime_env of a task that may inherit PyTorch: the file that its submitter has
 WITH_TORCH = "t"  # ends the path of the server that another has forked, and that has imported PyTorch
 _MOST_SERVERS = 4  # of one job on one node, for workers whose variables differ
 _SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
@@ -24,7 +25,7 @@ def stand_in_for_a_fork() -> None:
     is_declined = __import__("_rayrig_proxy").is_declined
     for number in range(_MOST_SERVERS):
         start_server(path := server_path(os.environ[SERVERS], job_id, number), os.environ)
-        if torch := os.environ.get(pools.TORCH):
+        if torch := os.environ.get(TORCH):
             is_declined(path, sys.argv, torch=torch)  # it starts the next one, if need be
             is_declined(path + WITH_TORCH, sys.argv, torch=torch)
         if not is_declined(path, sys.argv):

@@ -7,18 +7,22 @@ Ray shares workers only among tasks with equal runtime_envs. The kinds are:
 - Tasks and actors that import PyTorch first of all. Only their workers may inherit it; see `first_import.py`.
 """
 
+import contextvars
 import copy
 import functools
 import json
 import os
 import sys
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from rayrig._adapter.hooks import this_node
+from rayrig._adapter.hooks.first_import import First, first_of, in_loading, in_running
+from rayrig._adapter.hooks.forking import TORCH
 
 IN_GROUP = "_RAYRIG_IN_GROUP"
-TORCH = "_RAYRIG_TORCH"  # the file that the submitter has PyTorch from
-_VERDICT = "_rayrig_first_import"  # on a remote function or an actor class's metadata
+_sent_next = contextvars.ContextVar[Any]("sent_next", default=None)  # to the actors that are being made
+_VERDICTS = "_rayrig_first_import"  # on a remote function or an actor class's metadata
 _PLAIN = (type(None), bool, int, float, str, bytes)  # arguments that import nothing as they are unpickled
 
 
@@ -41,7 +45,7 @@ def keep_apart(ray: Any) -> None:
     def submit(self: Any, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         if this_node.VARIABLE in os.environ:
             given = options.get("serialized_runtime_env_info")
-            marks = _for_torch(self, self._function, self._function, (args, kwargs), TORCH in (given or ""))
+            marks = _mark(lambda: is_first_in_a_task(self, _values(args, kwargs)), is_marked=TORCH in (given or ""))
             marks |= {IN_GROUP: "1"} if options.get("num_gpus") and is_in_a_group(options) else {}
             options |= {"serialized_runtime_env_info": _marked(given, *marks.items())} if marks else {}
         return stock_submit(self, args, kwargs, **options)
@@ -50,9 +54,8 @@ def keep_apart(ray: Any) -> None:
     def create(self: Any, args: Any = None, kwargs: Any = None, **options: Any) -> Any:
         if this_node.VARIABLE in os.environ:
             meta, given = self.__ray_metadata__, options.get("runtime_env") or {}
-            users, variables = getattr(meta.modified_class, "__ray_actor_class__", None), given.get("env_vars") or {}
-            init = users.__init__ if users and users.__new__ is object.__new__ else None
-            if marks := _for_torch(meta, meta.modified_class, init, (args, kwargs), TORCH in variables):
+            variables = given.get("env_vars") or {}
+            if marks := _mark(lambda: is_first_in_an_actor(meta, _values(args, kwargs)), is_marked=TORCH in variables):
                 options["runtime_env"] = copy.copy(given) or sys.modules["ray.runtime_env"].RuntimeEnv()
                 options["runtime_env"]["env_vars"] = variables | marks
         return stock_create(self, args, kwargs, **options)
@@ -60,25 +63,59 @@ def keep_apart(ray: Any) -> None:
     function._remote, actor._remote = submit, create
 
 
-def _for_torch(holder: Any, definition: Any, body: Any, arguments: tuple[Any, Any], is_marked: bool) -> dict[str, str]:
+def warm_trains_workers(worker_group: Any) -> None:
+    """They are made with no arguments, and run only Ray's own code until they get the run's context."""
+    stock = worker_group.WorkerGroup._create_workers
+
+    @functools.wraps(stock)
+    def create_workers(group: Any, *arguments: Any, **options: Any) -> Any:
+        before = _sent_next.set(getattr(group, "_train_run_context", None))
+        try:
+            return stock(group, *arguments, **options)
+        finally:
+            _sent_next.reset(before)
+
+    worker_group.WorkerGroup._create_workers = create_workers
+
+
+def _mark(is_first: Callable[[], bool], *, is_marked: bool) -> dict[str, str]:
     """A task inherits its parent's runtime_env, so one that has no right to the mark must empty it."""
-    torch, (args, kwargs) = getattr(sys.modules.get("torch"), "__dict__", {}).get("__file__"), arguments
-    if torch:
-        if _VERDICT not in vars(holder):
-            setattr(holder, _VERDICT, _when_torch_is_first(definition, body))
-        when = getattr(holder, _VERDICT)
-        values = (*(args or ()), *(kwargs or {}).values()) if when == "running" else ()
-        if when and all(type(it) in _PLAIN for it in values):
-            return {TORCH: torch}
+    if (torch := getattr(sys.modules.get("torch"), "__dict__", {}).get("__file__")) and is_first():
+        return {TORCH: torch}
     return {TORCH: ""} if is_marked or os.environ.get(TORCH) else {}
 
 
-def _when_torch_is_first(definition: Any, body: Any) -> str | None:
-    from rayrig._adapter.hooks.first_import import First, in_loading, in_running
+def is_first_in_a_task(remote: Any, arguments: Iterable[Any]) -> bool:
+    """Tasks are many, so their arguments are not looked into."""
+    loading, running = _verdicts(remote, remote._function, remote._function)
+    if loading is First.NOTHING and running is First.TORCH:
+        return all(type(it) in _PLAIN for it in arguments)
+    return loading is First.TORCH
 
-    if (first := in_loading(definition)) is not First.NOTHING:
-        return "loading" if first is First.TORCH else None
-    return "running" if hasattr(body, "__code__") and in_running(body.__code__) is First.TORCH else None
+
+def is_first_in_an_actor(meta: Any, arguments: Iterable[Any]) -> bool:
+    def steps() -> Iterator[First]:
+        users = getattr(meta.modified_class, "__ray_actor_class__", None)
+        init = users.__init__ if users and users.__new__ is object.__new__ else None
+        loading, running = _verdicts(meta, meta.modified_class, init)
+        yield loading
+        for it in arguments:  # a reference among them is replaced by its value, which we do not have
+            yield First.OTHER_CODE if isinstance(it, sys.modules["ray"].ObjectRef) else in_loading(it)
+        yield running if _sent_next.get() is None else in_loading(_sent_next.get())
+
+    return first_of(steps()) is First.TORCH
+
+
+def _verdicts(holder: Any, definition: Any, body: Any) -> Any:
+    """What comes first in loading it, and in running it."""
+    if _VERDICTS not in vars(holder):
+        running = in_running(body.__code__) if hasattr(body, "__code__") else First.OTHER_CODE
+        setattr(holder, _VERDICTS, (in_loading(definition), running))
+    return getattr(holder, _VERDICTS)
+
+
+def _values(args: Any, kwargs: Any) -> Iterable[Any]:
+    return (*(args or ()), *(kwargs or {}).values())
 
 
 @functools.lru_cache(256)

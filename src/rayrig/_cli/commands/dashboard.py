@@ -26,7 +26,8 @@ def command(name: str | None, port: int | None, only_print: bool, token: bool) -
         return 0
     with tunnel.Tunnel(record, port, only_print=only_print) as way:
         click.echo(way.url)
-        say(f"sign in with the token from `rayrig dashboard {record.name} --token`")
+        if record.has_tokens:
+            say(f"sign in with the token from `rayrig dashboard {record.name} --token`")
         for advice in way.advice():
             say(advice)
         way.serve()

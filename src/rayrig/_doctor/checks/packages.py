@@ -29,8 +29,9 @@ def ray_installed(machine: Machine) -> Iterator[Finding]:
             id="ray-without-tokens",
             level="note",
             evidence=f"Ray {version} has no authentication.",
-            consequence="Anyone who can reach a cluster's ports can run code as you.",
+            consequence="After a plain `ray start`, anyone who can reach its ports can run code as you.",
             fix=f"{PIP} install 'ray[default]>=2.52'",
+            handled=True,
         )
 
 

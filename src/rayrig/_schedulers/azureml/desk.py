@@ -46,6 +46,7 @@ class Desk:
             head_port=head_port,
         )
         self.mounts: dict[str, str] | None = None  # the nodes' links, once one has called
+        self.admitted = 0
 
     async def serve(self, invitation: Invitation, tracking: Tracking) -> None:
         """Until it is cancelled."""
@@ -60,7 +61,7 @@ class Desk:
                         await in_thread(tracking.set_tag, ADMITTED_TAG, "yes", credential)
                         trusted.add(credential)
                     channel.send(Sealed(self._keys.public, seal(key, msgspec.json.encode(invitation))))
-                    self.mounts = mounts
+                    self.mounts, self.admitted = mounts, self.admitted + 1
 
         with contextlib.closing(await Door(_KEY, self._keys.public, receive).open(self.listener)):
             await asyncio.Event().wait()

@@ -1,0 +1,52 @@
+"""In a job of the user's own, which brings no secret, the ranks get the token as those of our jobs do: at a desk."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from rayrig._errors import RayrigError
+from rayrig._model.failure import CLUSTER_FAILED
+from rayrig._model.record import Contact
+from rayrig._model.ticket import Ticket
+from rayrig._rendezvous import meeting
+from rayrig._schedulers.azureml import desk
+from rayrig._schedulers.azureml.brief import HEAD_TAG, Notice, notice_in
+from rayrig._schedulers.azureml.keys import KeyPair
+from rayrig._schedulers.azureml.tracking import Tracking
+
+_LOOK_SECONDS = 0.1
+
+
+def with_token(ticket: Ticket, environ: Mapping[str, str] = os.environ) -> Ticket:
+    """It returns once this rank has the token, and on rank 0 once all have."""
+    tracking = Tracking.of_this_job(environ)
+    try:
+        contact = asyncio.run(_ask(ticket, tracking) if ticket.placement.rank else _hand_out(ticket, tracking))
+    except RayrigError as error:
+        remedy = f"{error.remedy} Ranks that have one RAYRIG_SECRET meet without the tracking service.".strip()
+        raise RayrigError(error.message, remedy, status=CLUSTER_FAILED) from None
+    return replace(ticket, contact=contact)
+
+
+async def _ask(ticket: Ticket, tracking: Tracking) -> Contact:
+    def find() -> Notice | None:
+        return notice_in(tracking.tags())
+
+    return (await desk.call(find, tracking.credential, {}, ticket.settings.start_timeout)).contact
+
+
+async def _hand_out(ticket: Ticket, tracking: Tracking) -> Contact:
+    reception, others = desk.Desk(KeyPair(), ticket.settings), ticket.placement.size - 1
+    notice, seconds = reception.notice, ticket.settings.start_timeout
+    key, token = meeting.key_of(ticket), meeting.new_token()
+    contact = Contact(addresses=notice.addresses, ports=(notice.head_port,), key=key, secret=token)
+    tracking.set_tag(HEAD_TAG, msgspec.json.encode(notice).decode())
+    serving = asyncio.create_task(reception.serve(desk.Invitation(contact=contact), tracking))
+    for _ in range(int(seconds / _LOOK_SECONDS)):
+        await asyncio.wait([serving], timeout=_LOOK_SECONDS)
+        if reception.admitted >= others:
+            return contact
+    raise RayrigError(f"{others - reception.admitted} of the job's ranks did not call within {seconds:g} s")
