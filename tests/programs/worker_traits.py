@@ -13,7 +13,7 @@ import ray
 import torch
 
 OF_ONE_RUN = re.compile(
-    r"_RAYRIG.*|RAYRIG_RUN|RAY_.*(ADDRESS|PID|NODE_ID|TOKEN_PATH)|ip_head|KMP_DUPLICATE_LIB_OK|_|(OLD)?PWD"
+    r"_RAYRIG.*|RAYRIG_RUN|RAY_.*(ADDRESS|PID|NODE_ID|TOKEN_PATH)|RAY_TLS_.*|ip_head|KMP_DUPLICATE_LIB_OK|_|(OLD)?PWD"
 )
 
 

@@ -104,7 +104,7 @@ def for_import(environ: Mapping[str, str], folder: Path, python: Python, *, node
         "RAY_API_SERVER_ADDRESS": None,
         # Those of a cluster that we are started in.
         **dict.fromkeys((this_node.VARIABLE, this_node.COMMAND, job.ENTERED, job.SUBMITTED, job.IN_PLACE_OF)),
-        **dict.fromkeys((forking.SERVERS, forking.PRELOAD)),
+        **dict.fromkeys((forking.SERVERS, forking.PRELOAD, forking.TORCH)),
     }
 
 
@@ -145,6 +145,7 @@ def for_node(
     changes: Changes = {
         this_node.VARIABLE: node.encode(),
         "_RAYRIG_NOSET": "1" if has_noset(environ) else None,
+        forking.OFF: None if settings.fork else "1",
         "VLLM_HOST_IP": address,
         **bypassing_proxies(environ, address, head_address),
     }

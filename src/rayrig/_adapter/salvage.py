@@ -39,8 +39,8 @@ _MARKER = re.compile(rb":(job_id|task_name|actor_name|task_attempt_\w+):")  # Ra
 
 def keep_in(scratch: Path, destination: Path) -> None:
     """Whichever of our processes removes the scratch folder will know."""
-    with contextlib.suppress(FileExistsError):
-        (scratch / _DESTINATION).symlink_to(destination)
+    (scratch / _DESTINATION).unlink(missing_ok=True)
+    (scratch / _DESTINATION).symlink_to(destination)
 
 
 def has_files(scratch: Path) -> bool:
@@ -107,7 +107,7 @@ def _found(scratch: Path) -> Iterator[tuple[str, Path]]:
 
 def _below(folder: Path, prefix: str, unpacked_at: int) -> Iterator[tuple[str, Path]]:
     for path in folder.iterdir():
-        if _RAYS_OWN.fullmatch(name := prefix + path.name):
+        if _RAYS_OWN.fullmatch(name := prefix + path.name) or os.path.exists(path / "pyvenv.cfg"):  # such as uv's
             continue
         if path.is_dir() and not path.is_symlink():
             since = _unpacked_at(path) if _PACKAGE.fullmatch(name) else unpacked_at

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rayrig._adapter.hooks.this_node import COMMAND
-from rayrig._agent import events, outset, summary
+from rayrig._agent import events, outset, run_files, summary
 from rayrig._agent.agent import Agent
 from rayrig._agent.dashboard import Dashboard
 from rayrig._agent.ledger import Ledger
@@ -43,6 +43,7 @@ from rayrig._units import listed
 _TICK_SECONDS = 0.25
 _NOTE_HOURS_SECONDS = 60  # so that a head that is killed has left most of its account
 _LOG_SECONDS = _CANCEL_SECONDS = 20
+_LOOK_SECONDS = 2
 _PARTING_SECONDS = 1  # for a command whose cluster is broken
 _PATHS = ("PATH", "LD_LIBRARY_PATH")  # for an `exec` that cannot read our note
 
@@ -107,12 +108,7 @@ class Head:
             await self._board.gather_logs(_LOG_SECONDS if self._settings.logs else _LOG_SECONDS / 4)
         if where := self._board.logs.summary(agent.host):
             agent.console.say(where)
-        # The record and the requeue must come before a scheduler's kill. The nodes go on moving meanwhile.
-        is_pressed = agent.was_terminated or ending.reason in CUT_SHORT or policy.clock.has_warned
-        places = await self._board.gather_files(_LOG_SECONDS / 4 if is_pressed else messages.MOVING_SECONDS)
-        self._recorder.note(files=tuple(dict.fromkeys([*self._recorder.record.files, *places])))
-        if where := self._recorder.record.about_files:
-            agent.console.say(where)
+        await self._keep_files(ending)
         if agent.was_terminated and agent.is_notice and (news := await self._liaison.ask()):
             policy.clock.hear(news)
         ending = policy.clock.explain(ending, time.time(), was_stopped=was_signalled or policy.was_asked_to_stop)
@@ -153,6 +149,17 @@ class Head:
         if self._node:
             await self._node.keep_files(lambda kept: None)
         return ending.status
+
+    async def _keep_files(self, ending: Ending) -> None:
+        """The record and the requeue must come before a scheduler's kill, so then the nodes go on moving after them."""
+        is_pressed = self._agent.was_terminated or ending.reason in CUT_SHORT or self._policy.clock.has_warned
+        by_host = await self._board.gather_files(_LOOK_SECONDS if is_pressed else messages.MOVING_SECONDS)
+        looking = in_thread(run_files.places, by_host, self._agent.host, self._run_name)
+        await asyncio.wait([looking], timeout=_LOOK_SECONDS)  # the state folder may hang
+        places = looking.result() if looking.done() else [f"{host}:{place}" for host, place in by_host.items()]
+        self._recorder.note(files=tuple(dict.fromkeys([*self._recorder.record.files, *places])))
+        if where := self._recorder.record.about_files:
+            self._agent.console.say(where)
 
     def _decide(self, event: events.Event) -> None:
         if self._agent.is_ending:  # also by a signal

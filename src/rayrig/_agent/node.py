@@ -141,12 +141,12 @@ class Node:
         """End this node's Ray, and move what the program has left to where it lasts."""
         self.stand_by()
         async with self._keeping:
-            with contextlib.suppress(OSError):  # the move will meet it too
-                if not (place := await in_thread(self._files.place)):
-                    return tell(FilesKept(None, is_done=True))
-                tell(FilesKept(storable(place), is_done=False))
+            with contextlib.suppress(OSError, RayrigError):  # the move will meet it too
+                if not (place := await in_thread(self._files.prepare)):
+                    return tell(FilesKept())
+                tell(FilesKept(storable(place)))
             trouble = await in_thread(self._files.move)
-            return tell(FilesKept(None, is_done=True, trouble=trouble and storable(trouble)))
+            return tell(FilesKept(trouble=trouble and storable(trouble)))
 
     async def start(
         self,
@@ -174,7 +174,7 @@ class Node:
         agent.phase = "start"
         self._token = token
         environment.write_credentials(agent.scratch, token, self.ray_python, address)
-        await in_thread(self._files.begin, run)
+        self._files.begin(run)
         for folder in ("holders", "workers", "stacks"):
             (agent.scratch / folder).mkdir(exist_ok=True)
         memory_limit = sizing.unseen_memory_limit(

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from rayrig._adapter import salvage
 from rayrig._agent.logs import file_name
-from rayrig._errors import RayrigError
 from rayrig._host import files
 from rayrig._links import results
+from rayrig._model.text import storable
 from rayrig._model.ticket import Ticket
 
 _OF_THE_SERVICE = ("logs", "user_logs", "system_logs", "azureml-logs", ".azureml")
@@ -25,21 +25,19 @@ class RunFiles:
         self.folder: Path | None = None  # the run's
 
     def begin(self, run: str) -> None:
-        """`run` names the folder. It is the same on all nodes and in all attempts."""
-        if self._work and self._lasting:
-            self.folder = self._work / self._lasting / "rayrig"
-        else:
-            try:
-                self.folder = files.state_folder() / "files" / file_name(run)
-            except RayrigError:  # the move will fail, and say so
-                self.folder = files.state_folders()[0] / "files" / file_name(run)
-        salvage.keep_in(self._scratch, self.folder / file_name(self._host))
+        """`run` names the folder, on all nodes and in all attempts. Nothing is made yet: most runs leave no file."""
+        self._choose(self._work / self._lasting / "rayrig" if self._work and self._lasting else _folder_of(run))
 
-    def place(self) -> str | None:
-        """Where the user will find this node's files, if it has any."""
-        if self.folder and (self.folder.exists() or salvage.has_files(self._scratch) or self._written()):
-            return self._lasting or str(self.folder)
-        return None
+    def prepare(self) -> str | None:
+        """If this node has files, make their folder, and return where the user will find it."""
+        if not (self.folder and (salvage.has_files(self._scratch) or self._written())):
+            return None
+        if self._lasting:
+            self.folder.parent.mkdir(exist_ok=True)
+        else:
+            self._choose(_folder_of(self.folder.name, files.state_folder()))
+        files.make_private_folders(self.folder / file_name(self._host))
+        return self._lasting or str(self.folder)
 
     def move(self) -> str | None:
         """Once Ray has ended. Returns what went wrong."""
@@ -53,16 +51,25 @@ class RunFiles:
             return f"cannot move the run's files to {self.folder} ({error}), so some stay in {self._scratch}"
         return None
 
+    def _choose(self, folder: Path) -> None:
+        self.folder = folder
+        salvage.keep_in(self._scratch, folder / file_name(self._host))
+
     def _written(self) -> list[str]:
         """To a working folder that goes with the node."""
         names = results.changed(self._work, self._sent) if self._work and self.folder and self._sent is not None else []
         return [it for it in names if it.partition(os.sep)[0] not in (self._lasting, *_OF_THE_SERVICE)]
 
 
-def places(by_host: dict[str, str], head: str) -> tuple[str, ...]:
+def places(by_host: dict[str, str], head: str, run: str) -> list[str]:
     """Each as HOST:FOLDER. Hosts that share a folder with the head need no word of their own."""
-    named = []
+    # A node that has left earlier, such as one that was given back, has told nobody.
+    named = [f"{head}:{_folder_of(run)}"] if os.path.exists(_folder_of(run)) else []
     for host, folder in by_host.items():
         is_shared = os.path.exists(Path(folder, file_name(host)))
         named.append(f"{head if is_shared else host}:{folder}" if os.path.isabs(folder) else folder)
-    return tuple(dict.fromkeys(named))
+    return [*map(storable, named)]
+
+
+def _folder_of(run: str, state: Path | None = None) -> Path:
+    return (state or files.state_folders()[0]) / "files" / file_name(run)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from msgspec.structs import replace
 
 from rayrig._adapter.hooks.this_node import PROGRAM
-from rayrig._agent import events, logs, run_files
+from rayrig._agent import events, logs
 from rayrig._agent.agent import Agent
 from rayrig._agent.dashboard import Dashboard
 from rayrig._agent.liaison import Liaison
@@ -44,6 +44,7 @@ class Switchboard:
         self._is_alone = asyncio.Event()
         self._stacks: dict[Member, Stacks] = {}
         self._files: dict[str, str] = {}  # their place, by host
+        self._moving: dict[Member, asyncio.Future[None]] = {}
         self._one_look_at_stacks = asyncio.Lock()
         self.logs = logs.LogFolder(agent.ticket.name, agent.settings.logs)
         self.dashboard: Dashboard | None = None
@@ -62,20 +63,27 @@ class Switchboard:
     async def gather_logs(self, seconds: float) -> None:
         await self._gather(SendLogs(logs.budget(len(self._policy.members.present))), seconds)
 
-    async def gather_files(self, seconds: float) -> tuple[str, ...]:
-        """Have each node keep the program's files. Returns where they are."""
-        await self._gather(messages.KeepFiles(), seconds)
-        return run_files.places(self._files, self._agent.host)
+    async def gather_files(self, seconds: float) -> dict[str, str]:
+        """Have each node keep the program's files. Returns their place, by host.
+
+        Only a node that has said that it is moving some is waited for that long.
+        """
+        await self._gather(messages.KeepFiles(), min(seconds, _GATHER_SECONDS))
+        if self._moving:
+            await self._agent.patiently(asyncio.gather(*self._moving.values()), seconds)
+        return self._files
 
     def take_files(self, member: Member, kept: messages.FilesKept) -> None:
-        if kept.place:
-            self._files[member.join.host] = kept.place
-            for visitor in (it for it in self._policy.visitors if it.bystander):
-                self.send(visitor, kept)
         if kept.trouble:
             self._agent.console.say(f"warning: {member.name}: {kept.trouble}")
-        if kept.is_done:
-            self._decide(events.Delivered(member, messages.KeepFiles))
+        if kept.place:
+            self._files[member.join.host] = kept.place
+            self._moving[member] = asyncio.get_running_loop().create_future()
+            for visitor in (it for it in self._policy.visitors if it.bystander):
+                self.send(visitor, kept)
+        elif moved := self._moving.pop(member, None):
+            moved.set_result(None)
+        self._decide(events.Delivered(member, messages.KeepFiles))
 
     async def gather_stacks(self) -> Stacks:
         async with self._one_look_at_stacks:
@@ -139,6 +147,7 @@ class Switchboard:
                     self._decide(events.Delivered(member, SendLogs))
         failure = self._agent.failure("rayrig's agent there is gone", host=member.name)
         self._decide(events.Lost(member, failure, is_gone=True))
+        self.take_files(member, messages.FilesKept())
         del self._channels[member]
         if not self.addresses_reached():
             self._is_alone.set()

@@ -164,10 +164,9 @@ class KeepFiles(Struct, tag=True):
 
 
 class FilesKept(Struct, tag=True):
-    """A node answers twice, since a scheduler may not leave it the time to finish. `down` hears it too, and waits."""
+    """A node that has files names their place, and sends this again without one when it has moved them."""
 
-    place: str | None
-    is_done: bool
+    place: str | None = None
     trouble: str | None = None
 
 

@@ -73,7 +73,7 @@ def _target(address: str | None, node: ThisNode, ours: command.Command | None) -
 
 def _for_a_daemon(node: ThisNode | None) -> dict[str, str]:
     """Ray's job agent connects too, and in 2.48 would look for this node's files in the head's temp folder."""
-    if node and sys.argv[0].endswith("/ray/dashboard/agent.py"):
+    if node and "".join(sys.argv[:1]).endswith("/ray/dashboard/agent.py"):
         return {"_temp_dir": this_node.ray_temp(node.folder)}
     return {}
 

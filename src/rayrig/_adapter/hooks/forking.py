@@ -12,6 +12,7 @@ from rayrig._adapter.hooks.this_node import BOOT
 
 SERVERS, PRELOAD = "_RAYRIG_WORKER_SERVERS", "_RAYRIG_PRELOAD"  # how their sockets' paths begin; what --preload names
 TORCH = "_RAYRIG_TORCH"  # in the runtime_env of a task that may inherit PyTorch: the file that its submitter has
+OFF = "_RAYRIG_NO_FORK"
 WITH_TORCH = "t"  # ends the path of the server that another has forked, and that has imported PyTorch
 _MOST_SERVERS = 4  # of one job on one node, for workers whose variables differ
 _SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"

@@ -33,7 +33,7 @@ def guard_the_daemons(web: Any) -> None:
     @functools.wraps(stock)
     def init(application: Any, *arguments: Any, **options: Any) -> None:
         stock(application, *arguments, **options)
-        if sys.argv[0].endswith(_DAEMONS) and "RAY_AUTH_TOKEN_PATH" in os.environ:
+        if "".join(sys.argv[:1]).endswith(_DAEMONS) and "RAY_AUTH_TOKEN_PATH" in os.environ:
             application.middlewares.insert(0, web.middleware(guard))
 
     web.Application.__init__ = init

@@ -18,7 +18,7 @@ from typing import Any
 
 from rayrig._adapter.hooks import this_node
 from rayrig._adapter.hooks.first_import import First, first_of, in_loading, in_running
-from rayrig._adapter.hooks.forking import TORCH
+from rayrig._adapter.hooks.forking import OFF, TORCH
 
 IN_GROUP = "_RAYRIG_IN_GROUP"
 _sent_next = contextvars.ContextVar[Any]("sent_next", default=None)  # to the actors that are being made
@@ -80,7 +80,8 @@ def warm_trains_workers(worker_group: Any) -> None:
 
 def _mark(is_first: Callable[[], bool], *, is_marked: bool) -> dict[str, str]:
     """A task inherits its parent's runtime_env, so one that has no right to the mark must empty it."""
-    if (torch := getattr(sys.modules.get("torch"), "__dict__", {}).get("__file__")) and is_first():
+    torch = getattr(sys.modules.get("torch"), "__file__", None)
+    if torch and OFF not in os.environ and is_first():
         return {TORCH: torch}
     return {TORCH: ""} if is_marked or os.environ.get(TORCH) else {}
 
