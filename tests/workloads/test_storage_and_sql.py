@@ -146,10 +146,12 @@ def test_csv_comes_back_equal_from_several_tasks_and_writes(lake):
 
 
 def test_parquet_keeps_a_frames_index_and_the_types_of_partitions():
-    frame = pd.DataFrame({"id": [1, 2], "code": ["007", ""], "n é": pd.array([7, None])}, index=[NOON.date(), None])
+    frame = pd.DataFrame(
+        {"id": [1, 2], "code": ["007 /%20", ""], "n é": pd.array([7, None])}, index=[NOON.date(), None]
+    )
     data.write_parquet(frame, "out", partition_cols=["index", "code", "n é"])
     assert rows(data.read_parquet("out")) == [
-        {"id": 1, "index": NOON.date(), "code": "007", "n é": 7},
+        {"id": 1, "index": NOON.date(), "code": "007 /%20", "n é": 7},
         {"id": 2, "index": None, "code": "", "n é": None},
     ]
     data.write_parquet(pa.table({"id": [1]})[:0], "out", mode="overwrite")

@@ -203,6 +203,21 @@ def test_a_journal_that_we_cannot_follow_is_refused(place, journal, message):
             use(place)
 
 
+def test_another_users_journal_deletes_nothing_and_in_a_public_folder_hides_nothing(place, tmp_path, monkeypatch):
+    journal = b'{"version": 1, "committed": true, "hidden": ["table/k"], "deferred": []}'
+    put(Place(str(tmp_path)), {"_rayrig/0.journal.json": journal})
+    monkeypatch.setattr("os.getuid", lambda: tmp_path.stat().st_uid + 1)
+    write(place, {"a": b"new"}, "append")
+    assert read(place) == {"a": b"new"}
+    tmp_path.chmod(0o1777)
+    assert read(place) == {"k": b"old", "a": b"new"}
+
+
+def test_a_file_of_no_rows_is_read_only_if_there_is_no_other(place):
+    write(empty := place.at(f"{place.path}/day=1"), {})
+    assert [len(_listing.data_files(it, {}).files) for it in (empty, place)] == [1, 1]
+
+
 def test_a_sas_that_cannot_read_is_refused_before_the_work(azurite):
     container = azurite.new_container()
     with pytest.raises(RayrigError, match="cannot read"):

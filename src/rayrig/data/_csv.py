@@ -104,16 +104,15 @@ def read(place: Place, options: dict[str, Any]) -> Any:
         return _frames.ray_data().from_arrow(schema.empty_table())
     for_ray = {name: value for name, value in options.items() if name not in _FOR_ARROW}
     for_ray.setdefault("partitioning", _hive.partitioning(list(readers), schema.names))
-    return _hive.restored(_streams.dataset("CSV", place, readers, for_ray), readers, {})
+    return _hive.restored(_streams.dataset("CSV", place, readers, for_ray), readers, schema.names, {})
 
 
 def plan(place: Place, options: dict[str, Any]) -> dict[str, Reader]:
     """Choose a reader for each file, by its path."""
     ours, others = _files(place, options)
     convert = options.get("convert_options") or csv.ConvertOptions()
-    headers = {path: it.schema.names for path, it in ours.items()} | {
-        path: list(it.columns) for path, it in others.items()
-    }
+    headers = {path: it.schema.names for path, it in ours.items()}
+    headers |= {path: list(it.columns) for path, it in others.items()}
     found = list(dict.fromkeys(name for path in sorted(headers) for name in headers[path]))
     for name in convert.include_columns:
         if name not in found and not convert.include_missing_columns:
@@ -180,7 +179,7 @@ def _examined(place: Place, files: list[File], options: dict[str, Any], ours: di
     headers = {frozenset(tables[path].columns) for path in sure & tables.keys()}
     headers |= {frozenset(it.schema.names) for it in ours.values()}
     for path, outcome in outcomes.items():
-        if isinstance(outcome, RayrigError) and (path in sure or _starts_like(place.at(path), used, headers)):
+        if isinstance(outcome, RayrigError) and (path in sure or _starts_like(place.at(path), headers)):
             raise outcome
     tables = {path: table for path, table in tables.items() if frozenset(table.columns) in headers}
     _listing.pass_over("with nothing in it", blank)
@@ -188,7 +187,7 @@ def _examined(place: Place, files: list[File], options: dict[str, Any], ours: di
     return tables
 
 
-def _starts_like(place: Place, options: dict[str, Any], headers: set[frozenset[str]]) -> bool:
+def _starts_like(place: Place, headers: set[frozenset[str]]) -> bool:
     """Whether a file that cannot be read has one of these headers, and so holds rows that must not be left out."""
     with place.explaining("read"), place.filesystem().open_input_stream(place.path, compression=None) as stream:
         line = stream.read(1 << 16).decode("utf-8-sig", "replace").lstrip().partition("\n")[0]

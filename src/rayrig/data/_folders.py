@@ -89,7 +89,8 @@ def _begin(journal: Journal, overwrites: bool) -> list[Any]:
     place, running = journal.folder, _running(journal)
     with place.explaining("write to"):
         for earlier in _journals_of(place):
-            if earlier.entry.committed:
+            # Another user's journal might name any file of ours. Readers obey it all the same.
+            if earlier.entry.committed and not place.at(earlier.path).is_anothers():
                 with contextlib.suppress(RayrigError), place.explaining("write to"):  # or else it stays in force
                     _settle(earlier)
                     _forget(earlier)
@@ -124,9 +125,8 @@ def _adding(place: Place, new: list[str], kind: Format) -> Entry:
         if (file := place.at(f"{place.path}/{name}")).path in reserved or file.exists():
             raise RayrigError(f"the name of {file} is taken", 'Give the new files other names, or mode="overwrite".')
 
-    for_all(check_free, new)
-    # It has no rows, and its types may be guesses that the new files contradict.
-    has_placeholder = new and place.at(f"{place.path}/{_placeholder(kind)}").exists()
+    for_all(check_free, with_rows := set(new) - {_placeholder(kind)})
+    has_placeholder = with_rows and place.at(f"{place.path}/{_placeholder(kind)}").exists()
     return Entry(committed=True, hidden=[_placeholder(kind)] if has_placeholder else [], deferred=[])
 
 
@@ -216,4 +216,4 @@ def _running(journal: Journal) -> Place:
 
 
 def _placeholder(kind: Format) -> str:
-    return f"rayrig-no-rows.{kind.ending}"
+    return f"{_listing.NO_ROWS}.{kind.ending}"

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from rayrig._errors import RayrigError, did_you_mean
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
-_NAME = re.compile(r"(?<=/)([^/=]+)=[^/=]*/")
+_FOLDER = re.compile(r"(?<=/)([^/=]+)=([^/=]*)/")
 _TYPES_KEY = b"rayrig.partition_types.v1"  # in a Parquet file's footer
 
 
@@ -71,26 +71,33 @@ def partitioning(paths: Sequence[str], columns: Iterable[str]) -> Any:
     from ray.data.datasource import Partitioning
 
     own, base = set(columns), ""
-    if {name for path in paths for name in _NAME.findall(path)} <= own:
+    if {name for path in paths for name, _ in _FOLDER.findall(path)} <= own:
         return None
     shared = os.path.commonpath(paths) + "/"
-    for match in _NAME.finditer(shared):
+    for match in _FOLDER.finditer(shared):
         base = shared[: match.end()] if match[1] in own else base
     return Partitioning("hive", base_dir=base or None)
 
 
-def restored(dataset: Any, paths: Iterable[str], types: Mapping[str, pa.DataType]) -> Any:
-    """Give the partition columns their names, nulls and types. Ray Data takes the folders' text as it is."""
-    names = {name: name for path in paths for name in re.findall(f"([^/=]+)={NULL}/", path)}
+def restored(dataset: Any, paths: Iterable[str], columns: Iterable[str], types: Mapping[str, pa.DataType]) -> Any:
+    """Give the partition columns their names, nulls and types. `columns` are those that the files hold themselves."""
+    from ray.data.datasource import PathPartitionParser
+
+    is_escaped = PathPartitionParser.of()("/a=%20/b") == {"a": "%20"}  # Ray 2.48 leaves a value so
+    folders = {found for path in paths for found in _FOLDER.findall(path)}
+    names = {name: name for name, text in folders if text == NULL or (is_escaped and "%" in text)}
     names |= {spelling: name for name in types for spelling in (name, quote(name, safe=""))}
-    if not names:
+    if not (names := {spelling: names[spelling] for spelling in names.keys() - columns}):
         return dataset
 
     def restore_partitions(block: pa.Table) -> pa.Table:
         for position, field in enumerate(block.schema):
             if (name := names.get(field.name)) and pa.types.is_string(field.type):
-                values = pc.if_else(pc.equal(block[position], NULL), None, block[position])
-                block = block.set_column(position, name, _typed(values, types.get(name, field.type)))
+                found = block[position].unique()
+                texts = [it and (unquote(it) if is_escaped else it) for it in found.to_pylist()]
+                values = pa.array([None if it == NULL else it for it in texts], pa.string())
+                values = _typed(values, types.get(name, field.type)).take(pc.index_in(block[position], found))
+                block = block.set_column(position, name, values)
         return block
 
     return dataset.map_batches(restore_partitions, batch_format="pyarrow", batch_size=None, zero_copy_batch=True)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -22,6 +23,7 @@ _MARKER = re.compile(r"_|_SUCCESS|_(common_)?metadata|_(started|committed)_.*|\.
 _HIDDEN = re.compile(r"/\.|/_(?![^/]*=[^/]*/)")  # as in Spark, _COLUMN=VALUE is a partition
 _BOOKKEEPING = re.compile(rf"/({_records.FOLDER}|_delta_log)/")
 _DELTA_LOG = re.compile(r"(.*?)/_delta_log(/.*)?", re.S)
+NO_ROWS = "rayrig-no-rows"  # the name of a file that only keeps the columns
 _MOST_NAMED = 5
 _MOST_SCANS = 5
 
@@ -65,6 +67,8 @@ def data_files(place: Place, options: Mapping[str, Any]) -> Listing:
         for table in sorted(scan.delta_tables):
             raise delta_refusal(place, table)
         raise RayrigError(f"{place} is empty, or holds no file to read")
+    # Its types may be guesses, which files with rows contradict.
+    files = [file for file in files if not file.path.rpartition("/")[2].startswith(f"{NO_ROWS}.")] or files[:1]
     return Listing(files, scan.records, scan.delta_tables)
 
 
@@ -102,7 +106,10 @@ def around(place: Place, paths: Iterable[str]) -> list[Any]:
         with contextlib.suppress(*excused), place.explaining("list"):
             log, ours = filesystem.get_file_info([f"{folder}/_delta_log", _records.folder_of(folder)])
             found = below(filesystem, ours.path) if ours.type == fs.FileType.Directory else []
-            return [*found, log] if log.type == fs.FileType.Directory else found
+            found += [log] if log.type == fs.FileType.Directory else []
+            # In a folder such as /tmp anyone can make these, and they have no say over our files below it.
+            is_public = found and place.account is None and os.stat(folder).st_mode & stat.S_ISVTX
+            return [it for it in found if not (is_public and excused and place.at(it.path).is_anothers())]
         return []
 
     return [it for found in for_all(look, sorted(folders)) for it in found]

@@ -50,7 +50,7 @@ def read(place: Place, options: dict[str, Any]) -> Any:
     with warnings.catch_warnings(), _taking_any_name(data) if "" in endings else contextlib.nullcontext():
         warnings.filterwarnings("ignore", "`dataset_kwargs`")  # Ray passes the unit on in no other way
         dataset = data.read_parquet(found.paths, filesystem=place.filesystem(), **options)
-    return _hive.restored(dataset, found.paths, types)
+    return _hive.restored(dataset, found.paths, found.columns, types)
 
 
 def plan(place: Place, options: dict[str, Any]) -> Plan:

@@ -35,6 +35,12 @@ class Place:
     def exists(self) -> bool:
         return bool(self.filesystem().get_file_info(self.path).type.name != "NotFound")
 
+    def is_anothers(self) -> bool:
+        """Whether another user of this machine owns the file, and may have put it in our way."""
+        with contextlib.suppress(FileNotFoundError):
+            return self.account is None and os.lstat(self.path).st_uid != os.getuid()
+        return False
+
     def get(self) -> bytes | None:
         """This small file's content, or None if it is not there."""
         if self.account is not None:
