@@ -14,6 +14,8 @@ _NOT_FINITE = r"[+-]?(inf|infinity|nan)"
 _THOUSANDS = r"[. \x{a0}\x{202f}]"
 _WITH_COMMA = rf"-?(0|[1-9]\d*|[1-9]\d{{0,2}}({_THOUSANDS}\d{{3}})+)(,\d+(e[+-]?\d+)?)?|[+-]?\d+e[+-]?\d+|{_NOT_FINITE}"
 _DATE = r"\d{4}-\d\d-\d\d.*"
+# From 1678 to 2261, which nanoseconds can count. Beyond that, older releases of Arrow wrap round without an error.
+_NEAR_DATE = r"(167[89]|16[89]\d|1[7-9]\d\d|2[01]\d\d|22[0-5]\d|226[01])-\d\d-\d\d.*"
 _READS_BOTH_WAYS = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _LIKE_A_NUMBER = r"[(+\-−]?\p{Sc}? ?\p{Nd}+([.,' \x{a0}\x{202f}]\p{Nd}{3})*([.,．]\p{Nd}+)?[)\-]? ?(%|\p{Sc})?"  # noqa: RUF001
 _LIKE_A_DATE = r"\d{1,4}[./ -](\d\d?|[a-z]{3,9})[./ -]\d{2,4}([ T].*)?"
@@ -134,7 +136,8 @@ def _times(values: pa.Array, kind: pa.DataType, convert_options: Any) -> pa.Arra
         tries = [pc.strptime(values, form, kind.unit, error_is_null=True) for form in forms]
         found = pc.coalesce(pa.nulls(len(values), kind), *(each for each in tries if each.type == kind))
         return pc.coalesce(found, pc.if_else(found.is_valid(), None, values).cast(kind))
-    return values.cast(kind) if _all(values, _DATE) else None
+    is_in_nanoseconds = pa.types.is_timestamp(kind) and kind.unit == "ns"
+    return values.cast(kind) if _all(values, _NEAR_DATE if is_in_nanoseconds else _DATE) else None
 
 
 def _matching(values: pa.Array, pattern: str) -> pa.Array:

@@ -32,9 +32,9 @@ class _Query:
             reader, is_empty = self.server.batches(cursor), True
             for batch in reader:
                 is_empty = False
-                yield pa.Table.from_batches([batch])
+                yield _without_opaque_types(pa.Table.from_batches([batch]))
             if is_empty:
-                yield reader.schema.empty_table()
+                yield _without_opaque_types(reader.schema.empty_table())
 
 
 def whole(server: Server, query: str, values: list[Any]) -> Any:
@@ -56,6 +56,15 @@ def in_ranges(server: Server, query: str, values: list[Any], partition_by: str, 
             _Query(server, f"SELECT * FROM {source} WHERE {it}", values + ends, joining) for it, ends in conditions
         ]
         return _parts.dataset("SQL", ranges if joining else _checked(ranges)).materialize()
+
+
+def _without_opaque_types(table: pa.Table) -> pa.Table:
+    """ADBC wraps NUMERIC's text in such a type, which Ray 2.48 cannot send between processes."""
+    for position, field in enumerate(table.schema):
+        if getattr(field.type, "extension_name", None) == "arrow.opaque":
+            plain = pa.chunked_array([it.storage for it in table[position].chunks], field.type.storage_type)
+            table = table.set_column(position, field.name, plain)
+    return table
 
 
 def _checked(ranges: list[_Query]) -> list[_parts.Part]:
