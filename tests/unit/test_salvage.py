@@ -9,7 +9,12 @@ from rayrig._adapter import salvage
 from rayrig._host import files
 
 SESSION = "session_2026-01-02_03-04-05_678901_234"
-RAYS_OWN = ["ray_current_cluster", f"{SESSION}/logs/raylet.out", f"{SESSION}/runtime_resources/pip/env/lib.py"]
+OF_A_SESSION = [
+    "logs/raylet.out",
+    "runtime_resources/pip/env/lib.py",
+    "app-20260102030405678/0/blockmgr-1/shuffle.data",
+]
+RAYS_OWN = ["ray_current_cluster", *(f"{SESSION}/{name}" for name in OF_A_SESSION)]
 
 
 def write(folder, texts):

@@ -20,16 +20,19 @@ from rayrig._adapter.hooks.packages import UNPACKED
 from rayrig._host import files
 
 EARLIER = "earlier-"  # begins the name of the temp folder of a Ray that has been restarted
-TASKS_LOG = "tasks.log"
 _DESTINATION = "keep-in"
 _SESSION = re.compile(r"session_[\d_-]+/")
 _RAYS_OWN = re.compile(
-    r"session_latest|ray_current_cluster|(tmp_)?prom_metrics_service_discovery\.json|[^/]*\.lock"
-    r"|sockets|metrics|ray_spilled_objects\w*|(node_ip_address|ports_by_node)\.json|\w+_port_[0-9a-f]+"
-    r"|runtime_resources/(?!working_dir_files$)[^/]+|runtime_resources/working_dir_files/[^/]+\.\w+|.*/__pycache__"
-    r"|logs/(events|export_events|jobs|serve|train|ray-data)"
-    r"|logs/(old/)?(dashboard|gcs_server|raylet|(log_)?monitor|runtime_env|(python|java)-core|io-worker|java-worker"
-    r"|debug_state|ray_client_server|ray_process_exit|agent-|reaper)[^/]*"
+    r"""
+    session_latest | ray_current_cluster | (tmp_)?prom_metrics_service_discovery\.json | [^/]*\.lock
+    | sockets | metrics | ray_spilled_objects\w* | (node_ip_address|ports_by_node)\.json | \w+_port_[0-9a-f]+
+    | runtime_resources/(?!working_dir_files$)[^/]+ | runtime_resources/working_dir_files/[^/]+\.\w+ | .*/__pycache__
+    | logs/(events|export_events|jobs|serve|train|ray-data)
+    | logs/(old/)?(dashboard|gcs_server|raylet|(log_)?monitor|runtime_env|(python|java)-core|io-worker|debug_state
+                  |ray_client_server|ray_process_exit|agent-|reaper|slf4j)[^/]*
+    | libcore_worker_library_java\.so | file_lock | app-\d+  # Ray's Java, and the shuffle files of Spark's executors
+    """,
+    re.VERBOSE,
 )
 _OF_A_WORKER = re.compile(r"logs/(old/)?worker-[^/]*-(?P<pid>\d+)\.(?P<stream>out|err)(\.\d+)?")
 _OF_A_JOB = re.compile(r"logs/(old/)?job-driver-([^/]+)")
@@ -54,7 +57,7 @@ def move_files(scratch: Path) -> None:
     for name, path in found:
         files.make_private_folders(destination)
         if worker := _OF_A_WORKER.fullmatch(name):
-            with (destination / TASKS_LOG).open("ab") as log:
+            with (destination / "tasks.log").open("ab") as log:
                 log.write(f"==> pid {worker['pid']}, std{worker['stream']} <==\n".encode())
                 _copy_output(path, log)
             path.unlink()
