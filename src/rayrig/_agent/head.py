@@ -28,7 +28,7 @@ from rayrig._host.environ import changed
 from rayrig._host.network import is_loopback, machine_id
 from rayrig._host.threads import in_thread
 from rayrig._links.messages import Ended, Listening, Ready
-from rayrig._model.ending import CUT_SHORT, Ending
+from rayrig._model.ending import Ending
 from rayrig._model.failure import TIME_LIMIT_REACHED, failure_of
 from rayrig._model.node import Demand, Drained, GcsUp
 from rayrig._model.shape import Shape
@@ -145,14 +145,15 @@ class Head:
         elif must_stay_ended:
             await self._requeues.forbid()
         await self._liaison.close()
+        await self._board.wait_for_files()
         await self._board.close(ending.status, record)  # last, because mpirun kills all ranks as soon as one has failed
-        if self._node:
-            await self._node.keep_files(lambda kept: None)
         return ending.status
 
     async def _keep_files(self, ending: Ending) -> None:
         """The record and the requeue must come before a scheduler's kill, so then the nodes go on moving after them."""
-        is_pressed = self._agent.was_terminated or ending.reason in CUT_SHORT or self._policy.clock.has_warned
+        policy, is_at_the_limit = self._policy, ending.reason in ("time-limit", "preempted")
+        may_be_requeued = policy.is_to_be_requeued(ending, time.time())
+        is_pressed = self._agent.was_terminated or is_at_the_limit or policy.clock.has_warned or may_be_requeued
         by_host = await self._board.gather_files(_LOOK_SECONDS if is_pressed else messages.MOVING_SECONDS)
         looking = in_thread(run_files.places, by_host, self._agent.host, self._run_name)
         await asyncio.wait([looking], timeout=_LOOK_SECONDS)  # the state folder may hang

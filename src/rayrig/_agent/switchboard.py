@@ -70,8 +70,12 @@ class Switchboard:
         """
         await self._gather(messages.KeepFiles(), min(seconds, _GATHER_SECONDS))
         if self._moving:
-            await self._agent.patiently(asyncio.gather(*self._moving.values()), seconds)
+            await self._agent.patiently(asyncio.ensure_future(self.wait_for_files()), seconds)
         return self._files
+
+    async def wait_for_files(self) -> None:
+        if self._moving:
+            await asyncio.wait(self._moving.values(), timeout=messages.MOVING_SECONDS)
 
     def take_files(self, member: Member, kept: messages.FilesKept) -> None:
         if kept.trouble:
