@@ -32,11 +32,7 @@ def test_part_of_a_node(switch, each_sees):
 
 @pytest.mark.lab
 def test_two_clusters_send_weights_through_sockets_of_their_own():
-    program = (
-        "from verl.workers.rollout.vllm_rollout.bucketed_weight_transfer import *;"
-        "named = 'ipc:///tmp/rl-colocate-zmq-01000000-replica-0-rank-0.sock';"
-        "print(BucketedWeightSender(named).zmq_handle, BucketedWeightReceiver(named, None).zmq_handle)"
-    )
-    both = run(using("verl") + f'for _ in 1 2; do rayrig run --gpus 1 -- python -c "{program}"; done').succeeds()
+    command = "rayrig run --gpus 1 -- python $P/verl_socket.py"
+    both = run(using("verl") + f"{command} && {command}").succeeds()
     first, second = (set(line.split()) for line in both.out.splitlines() if line.startswith("ipc:"))
     assert len(first) == len(second) == 1 and first != second
