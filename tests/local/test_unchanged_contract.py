@@ -153,6 +153,12 @@ def test_a_ray_that_isolation_does_not_fit_is_refused_where_there_are_gpus(run, 
     assert "GPU isolation does not fit Ray" in script.err and "get_accelerator_ids_for" in script.err
 
 
+def test_the_dashboards_start_does_not_count_against_the_time_limit_of_its_first_caller(run, tmp_path):
+    slow = after_importing(tmp_path, "ray.dashboard.utils", "time.sleep(8 * sys.argv[0].endswith('dashboard.py'))")
+    program = "from ray.util import state; print(len(state.list_nodes(timeout=10)))"
+    assert run(f'{slow} rayrig run --no-fork -- python -c "{program}"').succeeds().out == "1\n"
+
+
 def test_an_agent_of_rays_that_never_finishes_importing_does_not_stop_the_start(run, tmp_path):
     slow = after_importing(tmp_path, "ray.dashboard.utils", "time.sleep(300 * sys.argv[0].endswith('agent.py'))")
     assert run(f'{slow} rayrig run --no-fork -- python -c "{TASK}"').succeeds().out == "a\n"

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from rayrig._adapter.hooks.this_node import DASHBOARD_START_SECONDS
 from rayrig._host.network import LOOPBACK, free_ports, listen
 from rayrig._host.peers import is_ours
 from rayrig._model.record import Contact
@@ -13,7 +14,6 @@ from rayrig._rendezvous.messages import OpenDashboard
 from rayrig._rendezvous.relay import Streams, relay
 from rayrig._settings import Settings
 
-_START_SECONDS = 180
 _DIAL_SECONDS = 30
 _MOST_STARTS = 2  # for one caller
 _REFUSAL = b"HTTP/1.0 401 Unauthorized\r\n\r\nThis dashboard belongs to another user.\n"
@@ -52,7 +52,7 @@ class Dashboard:
                 writer.write(_REFUSAL)
 
     async def _connect(self, starts: int) -> Streams | None:
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + DASHBOARD_START_SECONDS
         while time.monotonic() < deadline and (self._real_port or starts):
             if self._real_port is None:
                 self._real_port, starts = free_ports(1, self._settings.ports)[0], starts - 1

@@ -1,9 +1,11 @@
 """Ray's own commands and clients, when they are used inside a cluster of ours."""
 
+import contextlib
 import functools
 import json
 import os
 import re
+import socket
 from collections.abc import Callable
 from typing import Any
 
@@ -39,7 +41,10 @@ def leave_the_cluster_to_us(scripts: Any) -> None:
 
 
 def find_our_dashboard(sdk: Any) -> None:
-    """Ray's usual port may be another user's, and the head's may be taken on this node."""
+    """Lead Ray's clients to this cluster's dashboard, once that has started.
+
+    Ray's usual port may be another user's, and the head's may be taken on this node.
+    """
     stock = sdk.get_job_submission_client_cluster_info
 
     @functools.wraps(stock)
@@ -48,10 +53,22 @@ def find_our_dashboard(sdk: Any) -> None:
         named = re.fullmatch(r"(localhost|[\d.]+):(\d+)/?", address)
         if node and node.dashboard_ports and named and named[1] in ("localhost", "127.0.0.1", "0.0.0.0", node.address):
             here, on_head = node.dashboard_ports
-            address = f"127.0.0.1:{here}" if int(named[2]) in (_RAYS_USUAL_PORT, on_head) else address
+            if int(named[2]) in (_RAYS_USUAL_PORT, on_head, here):
+                address = f"127.0.0.1:{here}"
+                _wait_for_the_dashboard(here)
         return stock(address, **options)
 
     sdk.get_job_submission_client_cluster_info = cluster_info
+
+
+def _wait_for_the_dashboard(port: int) -> None:
+    """It starts on first use, which on a busy machine takes longer than the state API allows for an answer."""
+    with (
+        contextlib.suppress(OSError),  # the client's own request will meet that too, and report it
+        socket.create_connection(("127.0.0.1", port), this_node.DASHBOARD_START_SECONDS) as connection,
+    ):
+        connection.sendall(b"HEAD /favicon.ico HTTP/1.0\r\n\r\n")
+        connection.recv(1 << 16)
 
 
 def submit_with_our_surroundings(sdk: Any) -> None:

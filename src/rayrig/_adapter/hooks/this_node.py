@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 VARIABLE = "_RAYRIG_NODE"
 PROGRAM = "_RAYRIG_PROGRAM"  # in a command and its descendants, or in an attached program: what the head knows it by
+DASHBOARD_START_SECONDS = 180
 COMMAND = "_RAYRIG_COMMAND"  # in a command and its descendants: a file that says how it was started
 HEARS_SILENCE = "_RAYRIG_HEARS_SILENCE"  # with --stall
 ROCR, HIP, CUDA = MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
