@@ -17,7 +17,7 @@ DEFAULT_STORAGE = """
     from ray import train, tune
     from ray.train.torch import TorchTrainer
     trainer = TorchTrainer(lambda: None, scaling_config=train.ScalingConfig(num_workers=2))
-    for fit in (trainer.fit, tune.Tuner(lambda config: None).fit):
+    for fit in (trainer.fit, tune.Tuner(lambda config: None).fit, lambda: tune.run(lambda config: None)):
         try:
             fit()
         except ValueError as error:
@@ -39,7 +39,7 @@ def test_serve_refuses_a_port_that_another_cluster_has_and_shares_one_among_its_
 def test_the_default_storage_path_is_refused_at_the_start_where_a_node_cannot_see_it():
     write("job.py", DEFAULT_STORAGE)
     job = Batch("mkdir /tmp/own; rayrig run -- env HOME=/tmp/own python job.py", "-N2 -c2").succeeds()
-    assert job.out.count("node2 does not share /tmp/own/ray_results, the default storage_path") == 2, job
+    assert job.out.count("node2 does not share /tmp/own/ray_results, the default storage_path") == 3, job
 
 
 @pytest.mark.lab(2)

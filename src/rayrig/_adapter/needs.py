@@ -140,7 +140,7 @@ NEEDS = {
     ),
     HTTP_GUARD: ("ray.dashboard.modules.job.job_head:JobAgentSubmissionClient",),
     PACKAGES: ("ray._private.runtime_env.packaging:download_and_unpack_package",),
-    STORAGE: ("ray.tune.impl.tuner_internal:TunerInternal.get_run_config",),
+    STORAGE: ("ray.tune.execution.tune_controller:TuneController(storage)",),
     WARM_TRAIN: ("ray.train.v2._internal.execution.worker_group.worker_group:WorkerGroup._create_workers",),
     TUNE_NAMES: ("ray.tune.trainable.trainable:Trainable.reset",),
 }

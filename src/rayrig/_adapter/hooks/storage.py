@@ -22,16 +22,17 @@ def check_trains(data_parallel_trainer: Any) -> None:
     data_parallel_trainer.DataParallelTrainer.fit = fit
 
 
-def check_tunes(tuner: Any) -> None:
-    """The first version of Train runs through it too."""
-    stock = tuner.TunerInternal.fit
+def check_tunes(tune_controller: Any) -> None:
+    """`Tuner`, `tune.run` and the first version of Train all make one of these before any trial."""
+    stock = tune_controller.TuneController.__init__
 
     @functools.wraps(stock)
-    def fit(internal: Any) -> Any:
-        _refuse_unless_shared(internal.get_run_config().storage_path)
-        return stock(internal)
+    def init(controller: Any, **options: Any) -> None:
+        if storage := options.get("storage"):
+            _refuse_unless_shared(storage.storage_fs_path)
+        stock(controller, **options)
 
-    tuner.TunerInternal.fit = fit
+    tune_controller.TuneController.__init__ = init
 
 
 def _refuse_unless_shared(folder: str) -> None:
