@@ -12,6 +12,9 @@ SESSION = "session_2026-01-02_03-04-05_678901_234"
 OF_A_SESSION = [
     "logs/raylet.out",
     "runtime_resources/pip/env/lib.py",
+    "runtime_resources/working_dir_files/_ray_pkg_1/.venv/lib.py",
+    "ports_by_node.json.lock",
+    "metrics/grafana/grafana.ini",
     "app-20260102030405678/0/blockmgr-1/shuffle.data",
 ]
 RAYS_OWN = ["ray_current_cluster", *(f"{SESSION}/{name}" for name in OF_A_SESSION)]
@@ -53,6 +56,13 @@ def test_all_that_is_not_rays_own_is_kept_from_every_start_of_ray(scratch, tmp_p
     tasks = "==> pid 8, stdout <==\nlast\n"
     assert kept == {"jobs/j.log": "job", "tasks.log": tasks, "logs/nsight/profile": "3", "mine": "4"}
     assert (os.listdir(tmp_path), (tmp_path / "kept").stat().st_mode & 0o777) == (["kept"], 0o700)
+
+
+@pytest.mark.parametrize("name", ["results.lock", "metrics/loss.csv", "artifacts/t/pyvenv.cfg"])
+def test_a_file_of_the_programs_is_kept_though_it_looks_like_one_of_rays(scratch, tmp_path, name):
+    write(scratch / "ray" / SESSION, {name: "mine"})
+    salvage.clear_away(scratch)
+    assert read(tmp_path / "kept/node") == {name: "mine"}
 
 
 def test_what_cannot_be_moved_stays(scratch, tmp_path, monkeypatch):

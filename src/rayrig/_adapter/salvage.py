@@ -7,7 +7,6 @@ new release of Ray adds is then kept without need, which is the harmless mistake
 The process that runs Ray may be the last one alive, so this needs only the standard library.
 """
 
-import contextlib
 import itertools
 import os
 import re
@@ -24,8 +23,9 @@ _DESTINATION = "keep-in"
 _SESSION = re.compile(r"session_[\d_-]+/")
 _RAYS_OWN = re.compile(
     r"""
-    session_latest | ray_current_cluster | (tmp_)?prom_metrics_service_discovery\.json | [^/]*\.lock
-    | sockets | metrics | ray_spilled_objects\w* | (node_ip_address|ports_by_node)\.json | \w+_port_[0-9a-f]+
+    session_latest | ray_current_cluster | (tmp_)?prom_metrics_service_discovery\.json
+    | sockets | metrics/(grafana|prometheus) | ray_spilled_objects\w* | \w+_port_[0-9a-f]+
+    | (node_ip_address|ports_by_node)\.json(\.lock)? | runtime_resources/working_dir_files/.*/\.venv  # made by `uv run`
     | runtime_resources/(?!working_dir_files$)[^/]+ | runtime_resources/working_dir_files/[^/]+\.\w+ | .*/__pycache__
     | logs/(events|export_events|jobs|serve|train|ray-data)
     | logs/(old/)?(dashboard|gcs_server|raylet|(log_)?monitor|runtime_env|(python|java)-core|io-worker|debug_state
@@ -50,12 +50,15 @@ def has_files(scratch: Path) -> bool:
     return any(_found(scratch))
 
 
-def move_files(scratch: Path) -> None:
-    """Output first, since a scheduler may allow only seconds. Raises OSError; what is not moved then stays."""
-    found = sorted(_found(scratch), key=lambda it: (not it[0].startswith("logs/"), it[0]))
-    destination = Path(os.readlink(scratch / _DESTINATION)) if found else scratch
+def move_files(scratch: Path) -> Path | None:
+    """Move the program's files, and return their new folder if there were any.
+
+    Output goes first, since a scheduler may allow only seconds. Raises OSError; what is not moved then stays.
+    """
+    if not (found := sorted(_found(scratch), key=lambda it: (not it[0].startswith("logs/"), it[0]))):
+        return None
+    files.make_private_folders(destination := Path(os.readlink(scratch / _DESTINATION)))
     for name, path in found:
-        files.make_private_folders(destination)
         if worker := _OF_A_WORKER.fullmatch(name):
             with (destination / "tasks.log").open("ab") as log:
                 log.write(f"==> pid {worker['pid']}, std{worker['stream']} <==\n".encode())
@@ -63,20 +66,19 @@ def move_files(scratch: Path) -> None:
             path.unlink()
         else:
             move(path, destination / _OF_A_JOB.sub(r"jobs/\2", name).removeprefix("runtime_resources/"))
+    return destination
 
 
 def clear_away(scratch: Path) -> str | None:
     """Remove the scratch folder, but no file of the program's. Returns what its user has yet to be told."""
     try:
-        had_files = has_files(scratch)
-        move_files(scratch)
-        news = f"the run's files are in {os.readlink(scratch / _DESTINATION)}" if had_files else None
+        destination = move_files(scratch)
     except OSError as error:
         (scratch / "start.json").unlink(missing_ok=True)  # it has the command's variables
         places = ", ".join(map(str, _temp_folders(scratch)))
         return f"warning: cannot move the run's files ({error}), so they stay in {places}"
     files.remove_scratch(scratch)
-    return news
+    return f"the run's files are in {destination}" if destination else None
 
 
 def move(path: Path, to: Path) -> None:
@@ -84,6 +86,8 @@ def move(path: Path, to: Path) -> None:
     to.parent.mkdir(parents=True, exist_ok=True)
     names = itertools.chain([to], (to.with_name(f"{to.name}.{number}") for number in itertools.count(2)))
     free, part = next(it for it in names if not os.path.lexists(it)), to.with_name(f".{os.urandom(4).hex()}.part")
+    if not os.access(path.parent, os.W_OK):  # the program has made its folder read-only
+        path.parent.chmod(0o700)
     try:
         path.rename(free)
     except OSError:  # to another file system
@@ -92,8 +96,7 @@ def move(path: Path, to: Path) -> None:
             part.rename(free)
         finally:
             part.unlink(missing_ok=True)
-        with contextlib.suppress(PermissionError):  # the program has made its folder read-only
-            path.unlink()
+        path.unlink()
 
 
 def _temp_folders(scratch: Path) -> list[Path]:
@@ -110,7 +113,7 @@ def _found(scratch: Path) -> Iterator[tuple[str, Path]]:
 
 def _below(folder: Path, prefix: str, unpacked_at: int) -> Iterator[tuple[str, Path]]:
     for path in folder.iterdir():
-        if _RAYS_OWN.fullmatch(name := prefix + path.name) or os.path.exists(path / "pyvenv.cfg"):  # such as uv's
+        if _RAYS_OWN.fullmatch(name := prefix + path.name):
             continue
         if path.is_dir() and not path.is_symlink():
             since = _unpacked_at(path) if _PACKAGE.fullmatch(name) else unpacked_at
