@@ -180,6 +180,23 @@ def test_each_exec_over_ssh_runs_its_own_code_on_every_node():
 
 
 @pytest.mark.lab(2)
+def test_an_exec_that_cannot_send_its_code_is_refused_and_down_says_where_a_workers_files_are():
+    task = "ray.remote(resources={'node:10.77.0.12': 1})(lambda: open('out', 'w').close())"
+    write("job.py", f"import ray; ray.get({task}.remote())")
+    prepare = "mkdir -p /tmp/job; cd /tmp/job; cp ~/job.py ."
+    run(f"{prepare}; rayrig up --name x --hosts node1,node2 --gpus 0", "login").succeeds()
+    write(".ssh/config", "Host node2\n  ProxyCommand false")
+    refused = run(f"{prepare}; rayrig exec -- echo ran", "login")
+    assert (refused.wait(), refused.out, "would run old code" in refused.err) == (125, "", True), refused
+    write(".ssh/config", "")
+    run("rayrig down x", "login").succeeds()
+
+    run(f"{prepare}; {SSH} --name y --detach -- sh -c 'python job.py; touch ~/ran; sleep 600'", "login").succeeds()
+    until(Path("/home/alice/ran").exists, "the task")
+    assert " node2:/tmp/y-" in run("rayrig down y", "login").succeeds().err
+
+
+@pytest.mark.lab(2)
 def test_signals_cross_ssh_and_a_killed_launcher_leaves_nothing():
     script = run(f"exec {SSH} -- sh -c 'trap \"echo got it\" USR1; echo waiting; while :; do sleep 0.1; done'", "login")
     script.says("waiting")

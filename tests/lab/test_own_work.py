@@ -52,3 +52,7 @@ def test_a_slurm_job_is_refused_where_a_node_has_other_code_in_a_folder_of_the_s
     assert (alone.wait(), alone.out, refusal in alone.err) == (125, "", True), alone
     both = Batch("cd /tmp/code; rayrig run -- sh lib/job.sh", "-N2")
     assert (both.wait(), both.out, refusal in both.err) == (125, "", True), both
+    run("rayrig up --on slurm --cpus 1 --memory 2G --hosts node2 --name x", "login").succeeds()
+    visit = run("cd /tmp/code; rayrig exec x -- sh lib/job.sh", "login")
+    assert (visit.wait(), visit.out, refusal in visit.err) == (125, "", True), visit
+    run("rayrig down x", "login").succeeds()

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrig import RayrigError
-from rayrig._host import records
+from rayrig._host import origin, records
 from rayrig._launchers.direct import Direct
-from rayrig._links import contents, messages
+from rayrig._links import contents, messages, shells
 from rayrig._model.launch import Launch
 from rayrig._model.ticket import Shell, Ticket
 from rayrig._settings import Settings, resolve
@@ -110,3 +110,18 @@ def test_records_stay_behind_and_too_much_is_refused(tmp_path, monkeypatch):
     assert sent(tmp_path) == {"a", "b"}
     with pytest.raises(RayrigError, match=r"too large.*\nSend less"):
         sent(tmp_path, RULES._replace(most_files=1))
+
+
+def test_a_data_set_does_not_hide_the_code_beside_it(tmp_path, monkeypatch):
+    for name in ("src/pkg/model.py", *(f"data/{number}/image" for number in range(300))):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(origin, "_is_on_one_host", lambda folder: True)
+    assert "src/pkg/model.py" in origin.described()[origin.VARIABLE]
+
+
+def test_each_host_is_reached_as_its_own_user():
+    logins = ("alice@a", "bob@b")
+    head = shells.login(logins[0], Settings())
+    assert [shells.to_another_host(head, it, logins).argv[-2] for it in "bc"] == ["bob@b", "alice@c"]

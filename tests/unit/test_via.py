@@ -1,9 +1,12 @@
 """`--via` without a cluster. Where a far side is needed, a stand-in for ssh runs it here, in another home folder."""
 
 import json
+import math
 import os
 import random
+import select
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -13,17 +16,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from support.running import until
 
 import rayrig
 from rayrig._clusters.sight import Sighting
 from rayrig._clusters.summary import summary
 from rayrig._errors import RayrigError
-from rayrig._host import records
-from rayrig._links import fetching, patterns
+from rayrig._host import peers, records
+from rayrig._links import fetching, patterns, results
 from rayrig._links.results import Written
 from rayrig._model.launch import Launch
 from rayrig._settings import Settings, resolve
-from rayrig._via import messages, notes, sending, snapshots
+from rayrig._via import banner_filter, messages, notes, rsync, sending, snapshots
 from rayrig._via.connection import connected
 from rayrig._via.fetching import fetch
 from rayrig._via.hosts import Hosts
@@ -301,7 +305,54 @@ def test_results_are_what_the_job_wrote_and_links_that_stay_inside(snapshot):
     found = snapshots.results_of(KEY, ["out", "latest/model", "job.py", "missing"])
     written = [(it.name, it.target) for it in found.written]
     assert written == [("latest", "steps/9"), ("out/new", None), ("steps/9/model", None)]
-    assert (found.unreadable, found.unmatched, found.others) == (["out/away", "out/pipe"], ["missing"], 1)
+    assert (found.unreadable, found.unmatched, found.others) == (["out/away", "out/pipe"], ["job.py", "missing"], 1)
+
+
+def test_results_behind_a_link_that_was_sent_and_leads_away_are_missed(tmp_path):
+    write(tmp_path / "p", {"out/new": ""})
+    for link in ("results", "out/dataset"):
+        (tmp_path / "p" / link).symlink_to(tmp_path)
+    sent = results.stamps(tmp_path / "p") | {"out/new": "as it was"}
+    assert results.find(tmp_path / "p", sent, ["results/model", "out"]).unreadable == ["results"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "has_changed"),
+    [("out", True), ("out/new.pt", True), ("**/*.pt", True), ("out/new.pt/**", True), ("old", False), ("**.pt", False)],
+)
+def test_in_a_shared_folder_only_what_is_newer_than_the_job_is_its_result(tmp_path, pattern, has_changed):
+    began = math.nextafter((write(tmp_path, {"old/last.pt": ""}) / "old/last.pt").stat().st_ctime, math.inf)
+    until(
+        lambda: (write(tmp_path, {"out/new.pt": "1"}) / "out/new.pt").stat().st_ctime >= began, "the clock's next tick"
+    )
+    assert results.has_changed_since(tmp_path, pattern, began) == has_changed
+
+
+def test_a_slow_reader_gets_every_byte_through_a_pipe_that_does_not_block(tmp_path):
+    (tmp_path / "sent").write_bytes(b"Welcome\nMARK\n" + (data := random.Random(0).randbytes(2 << 20)))
+    source, inlet = os.pipe()
+    os.set_blocking(inlet, False)  # as either rsync leaves it
+    with (tmp_path / "sent").open("rb") as sent:
+        copying = subprocess.Popen([sys.executable, banner_filter.__file__, "MARK"], stdin=sent, stdout=inlet)
+    until(lambda: not select.select([], [inlet], [], 0)[1], "the pipe to be full")
+    os.close(inlet)
+    with open(source, "rb") as stream:
+        assert (stream.read() == data, copying.wait()) == (True, 0)
+
+
+def test_a_transfer_that_fails_shows_what_the_far_rsync_has_said(far):
+    failing = write(far, {"rsync": "#!/bin/sh\necho Disk quota exceeded >&2; exit 11"}) / "rsync"
+    failing.chmod(0o755)
+    with connected(Site("far")) as connection, pytest.raises(RayrigError, match="Disk quota exceeded"):
+        rsync.send(connection, Path.cwd(), ["x"], messages.Place(str(far), str(failing)))
+
+
+def test_without_linuxs_table_a_caller_is_looked_for_among_the_users_processes(monkeypatch):
+    server = socket.create_server(("127.0.0.1", 0))
+    with server, socket.create_connection(server.getsockname()), server.accept()[0] as connection:
+        assert peers._is_among_our_processes(connection)
+        monkeypatch.setattr(os, "getuid", lambda: 54321)
+        assert not peers._is_among_our_processes(connection)
 
 
 def test_a_folder_that_cannot_be_read_hides_no_other_result(snapshot, monkeypatch):
@@ -313,10 +364,10 @@ def test_a_folder_that_cannot_be_read_hides_no_other_result(snapshot, monkeypatc
 
 def test_large_files_and_many_files_travel_both_ways(far):
     model = random.Random(0).randbytes(20 << 20)
-    write(Path.cwd(), {f"src/{number}": "" for number in range(5000)}).joinpath("data").write_bytes(model)
+    write(Path.cwd(), {f"src/{number}": "" for number in range(20_000)}).joinpath("data").write_bytes(model)
     with connected(Site("far")) as connection:
         there = send(connection, far, KEY)
-        assert len(os.listdir(there / "src")) == 5000
+        assert len(os.listdir(there / "src")) == 20_000
         write(there, {f"out/{number}": "" for number in range(2000)}).joinpath("data").rename(there / "out/model")
         fetch(connection, note(key=KEY, fetch=("out",)))
     assert (len(os.listdir("out")), Path("out/model").read_bytes() == model) == (2001, True)
@@ -331,7 +382,7 @@ def test_a_result_that_does_not_arrive_is_an_error_and_the_rest_comes(far, capfd
     assert read(Path.cwd()) == {"out/a": "1"}
     assert raised.value.remedy.splitlines() == [
         f"out/b stayed in far:{there}: that is a folder here",
-        "the job has left nothing that --fetch misspelt names",
+        "the job has written nothing that --fetch misspelt names",
     ]
     assert capfd.readouterr().err.splitlines()[-1] == f"rayrig: the job has written 1 other file in far:{there}"
 

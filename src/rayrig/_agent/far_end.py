@@ -138,7 +138,7 @@ def main() -> int:
         label = ticket.label or label
         if ticket.output == "detached":
             _leave_the_terminal(ticket)
-        with folder.entered(ticket.folder, console.receive_folder, label):
+        with folder.entered(ticket, console.receive_folder, label):
             return keeper.keep(ticket, console)
     except RayrigError as error:
         failure = failure_of(error, "inspect", label)

@@ -5,7 +5,8 @@ import contextlib
 from rayrig._agent import outset
 from rayrig._agent.agent import Agent
 from rayrig._errors import RayrigError
-from rayrig._host import records
+from rayrig._host import origin, records
+from rayrig._host.environ import changed
 from rayrig._host.threads import in_thread
 from rayrig._links.messages import Ready
 from rayrig._model.ending import TERMINATED, Ending
@@ -23,6 +24,7 @@ class Guest:
     async def run(self) -> None:
         agent, ticket = self._agent, self._agent.ticket
         assert ticket.contact and agent.recorder
+        origin.check(changed({}, ticket.environ))
         try:  # the channel is open until we exit, so the head counts us until our record is whole
             channel = self._channel = await dial(ticket.contact, 30)
         except UnreachableError as error:

@@ -158,7 +158,9 @@ class Head:
         looking = in_thread(run_files.places, by_host, self._agent.host, self._run_name)
         await asyncio.wait([looking], timeout=_LOOK_SECONDS)  # the state folder may hang
         places = looking.result() if looking.done() else [f"{host}:{place}" for host, place in by_host.items()]
-        self._recorder.note(files=tuple(dict.fromkeys([*self._recorder.record.files, *places])))
+        self._recorder.note(
+            files=tuple(dict.fromkeys([*self._recorder.record.files, *places])), copies=tuple(self._board.copies)
+        )
         if where := self._recorder.record.about_files:
             self._agent.console.say(where)
 

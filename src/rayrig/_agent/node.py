@@ -142,9 +142,10 @@ class Node:
         self.stand_by()
         async with self._keeping:
             with contextlib.suppress(OSError, RayrigError):  # the move will meet it too
-                if not (place := await in_thread(self._files.prepare)):
-                    return tell(FilesKept())
-                tell(FilesKept(storable(place)))
+                copy, place = await in_thread(self._files.written_copy), await in_thread(self._files.prepare)
+                tell(FilesKept(place and storable(place), copy=copy))
+                if not place:
+                    return None
             trouble = await in_thread(self._files.move)
             return tell(FilesKept(trouble=trouble and storable(trouble)))
 

@@ -7,6 +7,7 @@ from rayrig._adapter import salvage
 from rayrig._agent.logs import file_name
 from rayrig._host import files
 from rayrig._links import results
+from rayrig._links.folder import kept_copy
 from rayrig._model.text import storable
 from rayrig._model.ticket import Ticket
 
@@ -22,6 +23,7 @@ class RunFiles:
         self._work = Path.cwd() if self._lasting else None
         # In a job of the user's own, its script may go on to use the working folder.
         self._sent = results.stamps(self._work) if self._work and ticket.settings.on != "here" else None
+        self._copied = ticket.folder if ticket.output == "detached" else None
         self.folder: Path | None = None  # the run's
 
     def begin(self, run: str) -> None:
@@ -38,6 +40,11 @@ class RunFiles:
             self._choose(_folder_of(self.folder.name, files.state_folder()))
         files.make_private_folders(self.folder / file_name(self._host))
         return self._lasting or str(self.folder)
+
+    def written_copy(self) -> str | None:
+        """A detached run's copy of the working folder, if it has results. They stay there."""
+        kept = self._copied and self._copied.copy and kept_copy(self._copied)
+        return storable(str(kept[0])) if kept else None
 
     def move(self) -> str | None:
         """Once Ray has ended. Returns what went wrong."""

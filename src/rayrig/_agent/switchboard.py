@@ -40,6 +40,7 @@ class Switchboard:
         self._agent, self._policy, self._liaison = agent, policy, liaison
         self._decide, self._status, self._access = decide, status, access
         self._channels: dict[Member | Watch, Channel] = {}
+        self.copies: list[str] = []  # of the working folder that have results, each as HOST:FOLDER
         self._programs: dict[Watch, asyncio.Future[None]] = {}  # each is done when that no longer uses Ray
         self._is_alone = asyncio.Event()
         self._stacks: dict[Member, Stacks] = {}
@@ -80,6 +81,8 @@ class Switchboard:
     def take_files(self, member: Member, kept: messages.FilesKept) -> None:
         if kept.trouble:
             self._agent.console.say(f"warning: {member.name}: {kept.trouble}")
+        if kept.copy:
+            self.copies.append(f"{member.join.host}:{kept.copy}")
         if kept.place:
             self._files[member.join.host] = kept.place
             self._moving[member] = asyncio.get_running_loop().create_future()

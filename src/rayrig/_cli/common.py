@@ -49,3 +49,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     first, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
     click.echo("\n".join([click.style(first, bold=True), *lines]))
+
+
+def is_typed(parameter: str) -> bool:
+    """Whether the command line has it, as opposed to a settings file or a variable."""
+    return click.get_current_context().get_parameter_source(parameter) == click.core.ParameterSource.COMMANDLINE

@@ -1,12 +1,15 @@
 """Commands about a run go to where that run is, which may be behind a login host."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from rayrig._cli.common import is_typed
 from rayrig._cli.settings import Decorator, with_settings
+from rayrig._links import patterns
 from rayrig._settings import Settings
 
 if TYPE_CHECKING:
@@ -25,6 +28,8 @@ def forwarded(*own_settings: str) -> Decorator:
         def wherever(settings: Settings, **arguments: Any) -> Any:
             from rayrig._via import notes
 
+            if settings.fetch and not is_typed("fetch"):  # a project's results are not those of its every `exec`
+                settings = dataclasses.replace(settings, fetch=tuple(map(patterns.optional, settings.fetch)))
             here = functools.partial(function, **arguments, **({"settings": settings} if own_settings else {}))
             if settings.via == "here" or not (settings.via or notes.load_all()):
                 return here()

@@ -44,6 +44,6 @@ def summary(seen: Sighting) -> Summary:
         "gpu_hours": sum(hours) if hours else None,
         "attempts": attempts,
         "logs": record.logs,
-        "files": record.files,
+        "files": (*record.copies, *record.files),
         "via": None,  # the login host that it is behind
     }

@@ -6,6 +6,7 @@ have last week's copy there. So whoever launches from such a folder describes it
 
 import contextlib
 import hashlib
+import heapq
 import itertools
 import json
 import os
@@ -22,15 +23,16 @@ from rayrig._units import MIB
 
 VARIABLE = "_RAYRIG_ORIGIN"
 _ON_ONE_HOST = ("btrfs", "ext2", "ext3", "ext4", "overlay", "tmpfs", "xfs", "zfs")
-_MOST_ENTRIES, _MOST_CODE = 5000, 400  # those nearest the top; the description travels in a variable
+_CODE = (".py", ".sh", ".yaml", ".yml")
+_MOST_CODE = 400  # files, those nearest the top; the description travels in a variable
+_MOST_FOLDERS, _MOST_ENTRIES = 200, 2000  # the latter in each, so that a data set cannot hide the code beside it
 
 
 def described() -> dict[str, str]:
     """The variable that describes the working folder, unless that is on a network's file system."""
     if not _is_on_one_host(folder := Path.cwd()):
         return {}
-    code = (it for it in itertools.islice(_breadth_first(folder), _MOST_ENTRIES) if it.suffix in (".py", ".sh"))
-    digests = {str(it.relative_to(folder)): _digest(it) for it in itertools.islice(code, _MOST_CODE)}
+    digests = {str(it.relative_to(folder)): _digest(it) for it in itertools.islice(_code_in(folder), _MOST_CODE)}
     return {VARIABLE: json.dumps([str(folder), _identity(folder), digests])}
 
 
@@ -63,11 +65,18 @@ def _digest(path: Path) -> str:
     return hashlib.sha256(files.tail(path, MIB)).hexdigest()[:12]
 
 
-def _breadth_first(folder: Path) -> Iterator[Path]:
-    waiting = [folder]
-    for parent in waiting:
-        with contextlib.suppress(OSError), os.scandir(parent) as entries:
-            for entry in (it for it in entries if not it.name.startswith(".")):
-                yield Path(entry)
-                if entry.is_dir(follow_symlinks=False) and not os.path.exists(Path(entry, "pyvenv.cfg")):
-                    waiting.append(Path(entry))
+def _code_in(folder: Path) -> Iterator[Path]:
+    """Breadth first. Among folders of one depth those of smaller parents come first, as packages before data."""
+    waiting = [(0, 0, str(folder))]
+    for _ in range(_MOST_FOLDERS):
+        if not waiting:
+            return
+        depth, _, parent = heapq.heappop(waiting)
+        with contextlib.suppress(OSError), os.scandir(parent) as listing:
+            entries = {it.name: it for it in itertools.islice(listing, _MOST_ENTRIES)}
+            is_a_venv = depth > 0 and "pyvenv.cfg" in entries
+            for entry in (it for name, it in entries.items() if name[0] != "." and not is_a_venv):
+                if entry.is_dir(follow_symlinks=False):
+                    heapq.heappush(waiting, (depth + 1, len(entries), entry.path))
+                elif entry.name.endswith(_CODE):
+                    yield Path(entry)

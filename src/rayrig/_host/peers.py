@@ -1,5 +1,6 @@
-"""Who is at the other end of a TCP connection. Hooks use this, so it needs only the standard library."""
+"""Who is at the other end of a TCP connection. Hooks use this, so on Linux it needs only the standard library."""
 
+import contextlib
 import ipaddress
 import os
 import struct
@@ -10,9 +11,9 @@ _LOOKS = 3  # the kernel's table can skip a row while it changes
 
 
 def is_ours(connection: Any) -> bool:
-    """Whether the other end of this socket is on this host, and belongs to our own user. Only Linux tells."""
+    """Whether the other end of this socket is on this host, and belongs to our own user."""
     if not os.path.exists("/proc/net/tcp"):
-        return True
+        return _is_among_our_processes(connection)
     try:
         theirs, ours = _spellings(connection.getpeername()), _spellings(connection.getsockname())
         for _ in range(_LOOKS):
@@ -22,6 +23,19 @@ def is_ours(connection: Any) -> bool:
                         return int(row[7]) == os.getuid()
     except OSError:
         pass
+    return False
+
+
+def _is_among_our_processes(connection: Any) -> bool:
+    """For a laptop with macOS, which shows a user the sockets of their own processes only."""
+    import psutil
+
+    ends = connection.getpeername()[:2], connection.getsockname()[:2]
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            sockets = process.net_connections("tcp") if process.uids().real == os.getuid() else []
+            if any((it.laddr, it.raddr) == ends for it in sockets):
+                return True
     return False
 
 

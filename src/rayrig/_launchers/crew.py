@@ -186,9 +186,10 @@ class Crew:
     def _on_unstarted(self, unstarted: messages.Unstarted) -> None:
         if self._ticket.joins:
             raise ClusterError(unstarted.failure)
-        if self._ticket.role == "guest":  # that node may have left the cluster
-            return say(f"warning: cannot send the working folder: {unstarted.failure}")
-        return self._links[0].send(unstarted)
+        if self._ticket.role == "guest":
+            remedy = "Without the working folder its tasks would run old code. `rayrig down --node` removes a node."
+            raise ClusterError(replace(unstarted.failure, remedy=remedy))
+        self._links[0].send(unstarted)
 
     def _on_ready(self, link: Link, ready: messages.Ready) -> None:
         if link.is_old and (self._ticket.role != "guest" or self._ticket.output == "detached"):

@@ -76,7 +76,7 @@ class Direct:
     def start(self, *, wait: bool = True) -> Started:
         ticket = self._ticket
         if ticket.settings.fetch and self._ships_folder:
-            remedy = "Leave out --detach or --fetch. `rayrig logs` on each host says where its files are."
+            remedy = "Leave out --detach or --fetch. Afterwards `rayrig logs` says where the run's files are."
             raise RayrigError("over ssh, nobody would fetch for a detached job", remedy, status=USAGE_STATUS)
         if is_held := ticket.owned or ticket.role in ("driver", "stopper"):
             ticket = replace(ticket, parent_pid=os.getpid() if self._is_local else None)

@@ -92,7 +92,12 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
         ticket = _recorded(ticket, on_head)
     ticket = replace(ticket, output="kept") if is_submitted else ticket
     if settings.wrap or first:
-        return Direct(replace(ticket, label=own.hosts[0], folder=WorkingFolder(path=os.getcwd())), own, others)
+        return Direct(
+            replace(ticket, label=own.hosts[0], folder=WorkingFolder(path=os.getcwd())),
+            own,
+            others,
+            complete=_with_a_token,
+        )
     return Direct(replace(ticket, others=others), own, is_local=True, complete=_with_a_token)
 
 

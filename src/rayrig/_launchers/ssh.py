@@ -66,7 +66,7 @@ def _on(
     used = hosts[: settings.nodes and settings.nodes + settings.spares]
     first, *others = logins = [shells.login(host, settings) for host in used]
     labels = tuple(shell.hosts[0] for shell in logins)
-    route = Route(launcher="ssh", host=hosts[0], start_agent=first.argv, preamble=first.preamble)
+    route = Route(launcher="ssh", host=hosts[0], logins=tuple(used), start_agent=first.argv, preamble=first.preamble)
     record = records.new(launch, "ssh", route=route)
     if earlier:
         record = replace(record, created_at=earlier.created_at, number=earlier.number, earlier=earlier.earlier)

@@ -5,8 +5,9 @@ import os
 from msgspec.structs import replace
 
 from rayrig._allocation import slurm
+from rayrig._clusters.sight import Sighting
 from rayrig._errors import RayrigError
-from rayrig._host import records
+from rayrig._host import origin, records
 from rayrig._host.network import LOOPBACK, host_name, same_host
 from rayrig._launchers import terminal
 from rayrig._launchers.direct import Direct
@@ -20,9 +21,13 @@ from rayrig._settings import Settings
 
 
 def command_on_head(
-    cluster: ClusterRecord, command: tuple[str, ...], settings: Settings, *, detach: bool, run: str | None = None
+    seen: Sighting, command: tuple[str, ...], settings: Settings, *, detach: bool, run: str | None = None
 ) -> Plan:
-    """`run`: its id, if it has one already."""
+    """Plan an `exec`. `run` is its id, if it has one already."""
+    cluster = seen.record
+    if seen.status and cluster.hosts:  # the record also has the hosts that have left
+        present = {cluster.hosts[0], *(node.host for node in seen.status.nodes)}
+        cluster = replace(cluster, hosts=tuple(it for it in cluster.hosts if it in present))
     size = None if detach else terminal.size()
     env = {"TERM": os.environ["TERM"]} if size and "TERM" in os.environ else {}
     launch = Launch.new(Settings(env=env | settings.env, fetch=settings.fetch), cluster.name, command=command)
@@ -55,8 +60,8 @@ def _on_head(cluster: ClusterRecord, ticket: Ticket) -> Plan:
         head = Shell(argv=route.start_agent, hosts=hosts, preamble=route.preamble, environ=environ, is_ssh=is_ssh)
         ticket = replace(ticket, folder=WorkingFolder(path=os.getcwd()))
         if not (route.host and ticket.command):
-            return Direct(ticket, head)
-        others = [shells.to_another_host(head, host) for host in cluster.hosts[1:]]
+            return Direct(replace(ticket, environ={**origin.described()}), head)
+        others = [shells.to_another_host(head, host, route.logins) for host in cluster.hosts[1:]]
         return Direct(ticket, head, others, ships_folder=True)
     if not same_host(cluster.host or "", host_name()):
         raise RayrigError(f"we know no way from here to {cluster.host}, the head of {cluster.name}", "Run this there.")

@@ -7,7 +7,6 @@ then a tar file of them.
 import contextlib
 import functools
 import json
-import os
 import subprocess
 import tempfile
 from pathlib import Path
@@ -30,7 +29,8 @@ def fetch(ticket: Ticket, shipper: folder.Shipper, sent_at: float) -> None:
     here, patterns = shipper.folder.path, ticket.settings.fetch
     fetching = Fetch(here, patterns, sent_at)
     # Hosts that share the folder have written straight into it.
-    fetching.take(Results(unmatched=[it for it in patterns if not _names_a_file(it, here)]), here, lambda *_: None)
+    unmatched = [it for it in patterns if not results.has_changed_since(Path(here), it, shipper.made_at)]
+    fetching.take(Results(unmatched=unmatched), here, lambda *_: None)
     for shell in shipper.recipients:
         try:
             _take_from(shell, replace(ticket, role="collector", folder=shipper.folder, record=None), fetching)
@@ -42,6 +42,7 @@ def fetch(ticket: Ticket, shipper: folder.Shipper, sent_at: float) -> None:
 def send(ticket: Ticket, stream: int) -> int:
     """The host's half."""
     assert ticket.folder
+    folder.claim_copy(ticket.folder)
     patterns, (copy, sent) = ticket.settings.fetch, folder.kept_copy(ticket.folder) or (None, {})
     found = results.find(copy, sent, patterns) if copy else Results(unmatched=list(patterns))
     with open(stream, "wb") as out:
@@ -49,10 +50,6 @@ def send(ticket: Ticket, stream: int) -> int:
         out.write(_MARK + json.dumps([str(copy), msgspec.to_builtins(replace(found, others=0))]).encode() + b"\n")
         archive.pack(copy or Path(), (it.name for it in found.written if it.target is None), out)
     return 0
-
-
-def _names_a_file(pattern: str, here: str) -> bool:
-    return os.path.lexists(Path(here, pattern)) or any(Path(here).glob(pattern))
 
 
 def _take_from(shell: Shell, ticket: Ticket, fetching: Fetch) -> None:
@@ -67,7 +64,7 @@ def _take_from(shell: Shell, ticket: Ticket, fetching: Fetch) -> None:
             with contextlib.suppress(BrokenPipeError), host.stdin:
                 host.stdin.write(shell.first_input + f"{ticket.encode()}\n".encode())
             if not any(line.endswith(_MARK) for line in host.stdout):
-                raise ValueError("it has not answered")
+                raise ValueError("its copy is gone, or rayrig does not start there")
             copy, found = msgspec.convert(json.loads(host.stdout.readline()), tuple[str, Results])
             fetching.take(found, f"{shell.hosts[0]}:{copy}", functools.partial(archive.unpack, host.stdout))
         except (OSError, ValueError) as error:

@@ -44,7 +44,7 @@ class Fetch:
     def finish(self) -> None:
         """Say what has come, and where the rest is. Raises if something that was asked for has not come."""
         for pattern in self._unmatched:
-            nothing = f"the job has left nothing that --fetch {printable(pattern)} names"
+            nothing = f"the job has written nothing that --fetch {printable(pattern)} names"
             warn(nothing) if patterns.has_wildcards(pattern) else self.problems.append(nothing)
         if names := [*map(printable, sorted(self._fetched))]:
             say(f"fetched {count(len(names), 'file')} into {printable(str(self._folder))}: {listed(names, 4)}")

@@ -8,6 +8,7 @@ import os
 import shutil
 import tarfile
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from rayrig._host import files
 from rayrig._host.output import CHUNK_BYTES
 from rayrig._links import contents, results
 from rayrig._links.link import Link
-from rayrig._model.ticket import Shell, WorkingFolder
+from rayrig._model.ticket import Shell, Ticket, WorkingFolder
 from rayrig._say import say
 from rayrig._units import MIB, format_size
 
@@ -36,9 +37,9 @@ class Shipper:
         self._marker = self._path / f".rayrig-{tag}"
         try:
             self._marker.touch(exist_ok=False)
-            sign = {"marker": self._marker.name}
+            sign, self.made_at = {"marker": self._marker.name}, self._marker.stat().st_ctime
         except OSError:
-            sign = {"fingerprint": contents.fingerprint(self._path)}
+            sign, self.made_at = {"fingerprint": contents.fingerprint(self._path)}, time.time()
         self.folder = WorkingFolder(path=str(self._path), copy=f"/tmp/{cluster}-{tag}", **sign)
         self.recipients: list[Shell] = []
 
@@ -66,7 +67,9 @@ class Shipper:
 
 
 @contextlib.contextmanager
-def entered(folder: WorkingFolder | None, receive: Callable[[], Iterator[bytes]], host: str) -> Iterator[None]:
+def entered(ticket: Ticket, receive: Callable[[], Iterator[bytes]], host: str) -> Iterator[None]:
+    """Work in the user's folder if this host shares it, and otherwise in a copy."""
+    folder = ticket.folder
     if folder is None or folder.copy is None or _is_shared(folder):
         if folder:
             with contextlib.suppress(OSError):  # a container may not have it
@@ -84,6 +87,16 @@ def entered(folder: WorkingFolder | None, receive: Callable[[], Iterator[bytes]]
             say(f"the job wrote to its copy of the working folder, which is kept at {host}:{place[0]}")
         else:
             shutil.rmtree(copy, ignore_errors=True)
+            if ticket.settings.fetch:  # for `claim_copy`
+                copy.mkdir(mode=0o700, exist_ok=True)
+
+
+def claim_copy(folder: WorkingFolder) -> None:
+    """Make sure that no results have vanished with this host's copy. An empty one says that there were none."""
+    if not files.is_ours(copy := Path(folder.copy or "")):
+        raise RayrigError(f"{copy} is gone")
+    with contextlib.suppress(OSError):
+        copy.rmdir()
 
 
 def path_of_copy(folder: WorkingFolder) -> str:
@@ -108,6 +121,8 @@ def _is_shared(folder: WorkingFolder) -> bool:
 
 
 def _make_copy(chunks: Iterator[bytes], copy: Path) -> None:
+    with contextlib.suppress(OSError):  # an earlier agent may have left it empty
+        copy.rmdir()
     try:
         copy.mkdir(mode=0o700)
     except OSError as error:

@@ -14,9 +14,14 @@ def has_wildcards(pattern: str) -> bool:
     return not {*"*?["}.isdisjoint(pattern)
 
 
+def optional(pattern: str) -> str:
+    """A pattern that names the same files, and may match none."""
+    return pattern if has_wildcards(pattern) else f"{pattern}/**"
+
+
 def _matches(pattern: Sequence[str], path: Sequence[str]) -> bool:
     if not (pattern and path):
-        return not pattern
+        return {*pattern} <= {"**"}
     if pattern[0] == "**":
         return _matches(pattern[1:], path) or _matches(pattern, path[1:])
     return (path[0] == pattern[0] or fnmatchcase(path[0], pattern[0])) and _matches(pattern[1:], path[1:])

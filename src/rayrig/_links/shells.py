@@ -69,11 +69,12 @@ def login(host: str, settings: Settings) -> Shell:
     return Shell(argv=argv, hosts=(host.rpartition("@")[2],), preamble=preamble, is_ssh=True)
 
 
-def to_another_host(shell: Shell, host: str) -> Shell:
-    """The same login, for a host that is named without its user."""
+def to_another_host(shell: Shell, host: str, logins: Sequence[str]) -> Shell:
+    """The same command for that host, under the user that `logins` names for it, and otherwise under the same one."""
     *options, destination, line = shell.argv
     user, at, _ = destination.rpartition("@")
-    return replace(shell, argv=(*options, user + at + host, line), hosts=(host,))
+    login = next((it for it in logins if it.rpartition("@")[2] == host), user + at + host)
+    return replace(shell, argv=(*options, login, line), hosts=(host,))
 
 
 def of_allocation(placement: Placement, settings: Settings) -> Shells:

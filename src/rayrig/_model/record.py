@@ -34,6 +34,7 @@ class Route(Struct, frozen=True, kw_only=True):
     scheduler: str | None = None  # the one that can say whether that job still exists
     site: str | None = None  # the scheduler's own name, since several can share a home folder
     host: str | None = None  # the head, as ssh knows it
+    logins: tuple[str, ...] = ()  # all hosts, as ssh knows them
     start_agent: tuple[str, ...] = ()  # the command that starts an agent on the head
     preamble: str | None = None  # what that command reads first: the lines of --setup
     details: dict[str, str] = {}  # a scheduler's own
@@ -105,10 +106,12 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     failure: Failure | None = None
     logs: str | None = None
     files: tuple[str, ...] = ()  # where its files and its tasks' output were moved, each as HOST:FOLDER
+    copies: tuple[str, ...] = ()  # hosts' copies of the working folder that a detached run has written to
 
     @property
     def about_files(self) -> str | None:
-        return f"the run's files and task output are in {listed(self.files, 4)}" if self.files else None
+        places = [*self.copies, *self.files]
+        return f"the run's files and task output are in {listed(places, 4)}" if places else None
 
     @property
     def is_over(self) -> bool:

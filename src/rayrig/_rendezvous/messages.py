@@ -168,6 +168,7 @@ class FilesKept(Struct, tag=True):
 
     place: str | None = None
     trouble: str | None = None
+    copy: str | None = None  # of the working folder, if the job has written to it and nobody is there to be told
 
 
 class Stop(Struct, tag=True):

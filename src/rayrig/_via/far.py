@@ -83,7 +83,8 @@ def _do(request: messages.Request, reply: Reply, command_line: Callable[[list[st
         case messages.Exec(launch, name, detach):
             return _exec(launch, name, detach, reply)
         case messages.Collect(key, patterns):
-            reply(messages.Collected(str(snapshots.folder_of(key)), snapshots.results_of(key, patterns)))
+            copies = [copy for it in records.load_all()[0] if it.id == key for copy in it.copies]
+            reply(messages.Collected(str(snapshots.folder_of(key)), snapshots.results_of(key, patterns), copies))
         case messages.Bring(key, names):
             archive.pack(snapshots.folder_of(key), names, sys.stdout.buffer)
         case messages.Look(keys):
@@ -116,7 +117,7 @@ def _enter_snapshot(launch: str) -> None:
 
 def _exec(text: str, name: str | None, detach: bool, reply: Reply) -> int:
     _enter_snapshot(text)
-    launch, cluster = _as_our_own(text), find.find_running(name, must_answer=False).record
+    launch, cluster = _as_our_own(text), find.find_running(name, must_answer=False)
     plan = visit.command_on_head(cluster, launch.command, launch.settings, detach=detach, run=launch.id)
     if not detach:
         return plan.run()

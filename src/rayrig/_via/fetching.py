@@ -25,6 +25,8 @@ def fetch(connection: Connection, note: Note) -> None:
         results = replace(results, written=[it._replace(was_sent=True) for it in results.written])
     fetching = Fetch(note.folder, note.fetch, note.sent_at)
     fetching.take(results, f"{connection.site.host}:{found.folder}", functools.partial(_bring, connection, note.key))
+    if note.fetch:
+        fetching.problems += [f"what the job wrote in {it} stayed there, beyond the login host" for it in found.copies]
     fetching.finish()
 
 

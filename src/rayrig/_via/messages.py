@@ -114,6 +114,7 @@ class Runs(Message, frozen=True):
 class Collected(Message, frozen=True):
     folder: str
     results: Results
+    copies: list[str]  # of the snapshot on further hosts, which the job has written to
 
 
 class Listening(Message, frozen=True):

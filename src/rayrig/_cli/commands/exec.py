@@ -3,6 +3,7 @@ import click
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
+from rayrig._say import warn
 from rayrig._settings import Settings
 
 
@@ -36,7 +37,9 @@ def command(ctx: click.Context, settings: Settings, name: str | None, detach: bo
     from rayrig._clusters.find import find_running
     from rayrig._launchers import visit
 
-    cluster = find_running(name, must_answer=False).record  # srun gets through a firewall
+    cluster = find_running(name, must_answer=False)  # srun gets through a firewall
+    if common.is_typed("fetch") and not cluster.record.route.host:
+        warn("--fetch has no effect on this cluster, whose commands write straight into your folder")
     plan = visit.command_on_head(cluster, tuple(ctx.meta["command"]), settings, detach=detach)
     if not detach:
         return plan.run()
