@@ -170,6 +170,7 @@ def test_what_would_not_come_back_is_refused(tmp_path):
     for write, frame, options, message in [
         (data.write_parquet, {"k": [1]}, {"partition_cols": ["k"]}, "every column"),
         (data.write_parquet, {0: [1]}, {}, "name is text"),
+        (data.write_csv, {"a": [1]}, {"filesystem": None}, "no argument 'filesystem'"),
         (data.write_delta, {"a": [1, "x"]}, {}, "several types"),
         (data.write_delta, {"a": pd.period_range("2024-01", periods=1, freq="M")}, {}, "periods"),
         (data.write_csv, {"a": [b"\xff"]}, {}, "CSV cannot hold"),
@@ -267,6 +268,12 @@ def test_dask_runs_on_ray_and_its_frames_stay_off_the_driver(lake):
             patch.setattr(ray, "put", lambda it, **_: pytest.fail("by the driver") if hasattr(it, "iloc") else put(it))
             data.write_parquet(shuffled, f"{lake}/frame")
         assert data.read_parquet(f"{lake}/frame").to_dask()["id"].sum().compute() == sum(range(100))
+
+
+def test_the_keys_of_a_dask_groupby_are_written_though_its_meta_lacks_them():
+    frame = dd.from_pandas(pd.DataFrame({"id": [1, 1], "n": [2, 3]}), npartitions=2)
+    data.write_delta(frame.groupby("id").apply(lambda it: it[["n"]].sum(), meta={"n": "i8"}), "out")
+    assert rows(data.read_delta("out")) == [{"id": 1, "n": 5}]
 
 
 def test_a_datasets_dask_frame_is_not_shuffled_through_one_nodes_disk():

@@ -141,6 +141,13 @@ def test_files_of_several_writes_and_of_other_tools_make_one_table(capsys):
     assert "'odd' is text" in capsys.readouterr().err
 
 
+def test_the_record_of_a_write_that_is_under_way_is_left_alone():
+    write(table := pa.table({"a": [1]}))
+    Path("out/_rayrig/0/files/_rayrig").mkdir(parents=True)
+    Path("out/_rayrig/0/files/_rayrig/0.csv-types.json").write_text("it may be gone at any moment")
+    assert table_at("out") == table
+
+
 def test_a_file_that_was_edited_is_read_as_it_is_now():
     path = write(pa.table({"a": [1]}))
     path.write_text(path.read_text() + "x\n")
@@ -194,3 +201,5 @@ def test_a_dask_frame_keeps_its_index_too():
     assert columns(frame := dd.from_pandas(FRAME, npartitions=2)) == ["a", "b"]
     assert columns(frame.groupby(["a", "b"]).size().to_frame("rows")) == ["a", "b", "rows"]
     assert columns(dd.from_pandas(FRAME.set_axis(DAYS), npartitions=2)) == ["index", "a", "b"]
+    assert columns(frame.map_partitions(lambda it: it.set_index("a"), meta={"b": str})) == ["a", "b"]
+    assert columns(dd.from_pandas(FRAME.set_index("a", drop=False), npartitions=2)) == ["a", "b"]

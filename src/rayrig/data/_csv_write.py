@@ -16,8 +16,8 @@ from rayrig.data._place import Place
 
 
 def write(dataset: Any, place: Place, options: dict[str, Any]) -> None:
-    """`options` are those of `Dataset.write_csv`."""
-    known = [*inspect.signature(Dataset.write_csv).parameters, "write_options", "memory_pool"]
+    """Write the Dataset to a folder. `options` are those of `Dataset.write_csv`."""
+    known = {*inspect.signature(Dataset.write_csv).parameters, "write_options", "memory_pool"} - {"filesystem"}
     for name in options.keys() - known:
         remedy = did_you_mean(name, known) or "Describe the files with write_options=pyarrow.csv.WriteOptions(...)."
         raise RayrigError(f"write_csv has no argument {name!r}", remedy)

@@ -37,7 +37,7 @@ def as_dataset(data: Any) -> Any:
     if _is(data, "dask.dataframe", "DataFrame"):
         import dask
 
-        with dask.config.set({"dataframe.shuffle.method": "tasks"}):  # see rayrig.dask
+        with dask.config.set({"dataframe.shuffle.method": "tasks"}), plain_errors():  # see rayrig.dask
             return ray_data().from_dask(_indexes.dask_with_index(data))
     if _is(data, "pandas", "DataFrame"):
         return ray_data().from_pandas(_as_ray_takes_it(_indexes.with_index(data)))
@@ -49,7 +49,7 @@ def as_dataset(data: Any) -> Any:
 
 
 def for_each_block(dataset: Any, function: Callable[..., T], *arguments: Any) -> list[T]:
-    """Call it on the workers with each block, as an Arrow table. Only its small results come back."""
+    """Call `function` on the workers with each block, as an Arrow table. Only its small results come back."""
     import pyarrow as pa
 
     def write(block: pa.Table) -> pa.Table:
@@ -94,7 +94,7 @@ def known_schema(dataset: Any, *, may_run: bool = True) -> Any:
 
 
 def arrow_schema(dataset: Any) -> Any:
-    """Like `known_schema`, for a table, which must have a column."""
+    """The Arrow schema of the first block, which must have a column."""
     if not (schema := known_schema(dataset)).names:
         raise RayrigError("there is nothing to write: the data has no rows and no columns")
     return schema

@@ -128,7 +128,7 @@ def below(filesystem: Any, folder: str, *, recursive: bool = True) -> list[Any]:
 
 
 def _steady_scan(place: Place) -> _Scan:
-    """A listing takes time, and one that a commit falls into may hold part of the old files and part of the new."""
+    """List until two listings agree. One that a commit falls into may hold part of the old files and of the new."""
     scan = _scan(place)
     for _ in range(_MOST_SCANS):
         before, scan = scan, _scan(place)
@@ -140,7 +140,7 @@ def _steady_scan(place: Place) -> _Scan:
 
 
 def _scan(place: Place, *, is_pattern: bool = True) -> _Scan:
-    """A name that exists is never taken for a pattern."""
+    """List the files once. A name that exists is never taken for a pattern."""
     filesystem, start, parts = place.filesystem(), place.path.split("/"), list[str]()
     while _WILDCARD.search(base := "/".join(start)) and is_pattern and not place.at(base).exists():
         parts.insert(0, start.pop())
@@ -161,7 +161,8 @@ def _scan(place: Place, *, is_pattern: bool = True) -> _Scan:
             hidden.add(it.path)
         else:
             shown[it.path] = File(it.path, it.size or 0)
-    records = [it for it in known if f"/{_records.FOLDER}/" in it and not _journal.is_within(it, left_out)]
+    # One that lies within two such folders is only staged.
+    records = [it for it in known if it.count(f"/{_records.FOLDER}/") == 1 and not _journal.is_within(it, left_out)]
     tables = delta_tables(known.values())
     if place.account is None and (real := os.path.realpath(base)) != base and not tables:
         tables = {base} if delta_tables(around(place.at(real), [real])) else set()  # a link into a table
