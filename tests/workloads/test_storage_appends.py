@@ -169,6 +169,12 @@ def test_a_delta_table_is_not_made_among_plain_parquet_files(tmp_path):
     assert read_delta(tmp_path / "t").to_pydict() == {"a": [1]}
 
 
+def test_a_delta_table_is_not_made_around_another(tmp_path):
+    data.write_delta(pa.table({"a": [1]}), tmp_path / "lake" / "t")
+    with pytest.raises(RayrigError, match="lake/t/part-"):
+        data.write_delta(pa.table({"a": [1]}), tmp_path / "lake")
+
+
 @pytest.fixture
 def one_connection(database_uri, monkeypatch):
     """Connecting takes far longer than these statements do."""

@@ -16,12 +16,11 @@ import pyarrow.dataset
 from deltalake import DeltaTable, Schema
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, create_table_with_add_actions
-from pyarrow import fs
 
 from rayrig._errors import RayrigError
 from rayrig.data import _fitting, _frames, _hive, _listing, _schemas
 from rayrig.data._delta_read import open_table
-from rayrig.data._place import Place
+from rayrig.data._place import Place, parents
 
 _OUR_FILE = re.compile(r"part-[0-9a-f]{32}-[0-9a-f]{12}-\d+\.parquet")  # a write that was cut off leaves some
 _RULES = (
@@ -139,20 +138,21 @@ def _check_partition(block: pa.Table, name: str) -> None:
 
 
 def _check_no_plain_files(place: Place) -> None:
-    """In a table's folder they could no longer be read, and VACUUM would delete them."""
+    """Refuse a folder with Parquet files: in a table they could no longer be read, and VACUUM would delete them."""
     with place.explaining("list"):
         found = _listing.below(place.filesystem(), place.path)
+    inner_tables = _listing.delta_tables(found) - {place.path}
     for file in found:
-        if file.is_file and file.base_name.endswith(".parquet") and not _OUR_FILE.fullmatch(file.base_name):
+        is_left_over = _OUR_FILE.fullmatch(file.base_name) and inner_tables.isdisjoint(parents(file.path))
+        if file.is_file and file.base_name.endswith(".parquet") and not is_left_over:
             raise RayrigError(
                 f"{place} is no Delta table, and holds Parquet files such as {file.path}", "Write to a new folder."
             )
 
 
 def _remove_files(place: Place, tag: str) -> None:
-    """Tidiness only: no reader sees a file that is not in the log, and VACUUM removes it."""
+    """Remove the files of a failed write, if possible. No reader sees those that stay, and VACUUM removes them."""
     with contextlib.suppress(Exception):
-        files = place.filesystem()
-        for file in files.get_file_info(fs.FileSelector(place.path, recursive=True, allow_not_found=True)):
+        for file in _listing.below(place.filesystem(), place.path):
             if tag in file.base_name:
-                files.delete_file(file.path)
+                place.at(file.path).remove()
