@@ -121,6 +121,20 @@ def test_a_date_in_the_julian_calendar_of_spark_2_is_refused(values, tmp_path):
     assert plan("2.4.8", columns=["born"]).paths == plan("3.5.1").paths == [str(tmp_path / "0.parquet")]
 
 
+def test_a_folder_that_would_replace_the_values_of_a_column_is_refused(tmp_path):
+    def plan_with(folder, rates, **options):
+        (tmp_path / "runs" / folder).mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table({"rate": pa.array(rates, pa.float64())}), tmp_path / "runs" / folder / "0.parquet")
+        return _parquet.plan(_place.find(tmp_path / "runs", None), options)
+
+    plan_with("rate=0.10/seed=1", [0.1])
+    plan_with("rate=0.20/seed=1", [0.2])
+    plan_with("rate=0.20/seed=1", [0.25], partitioning=None)
+    for rates in ([0.25], [0.2, None]):
+        with pytest.raises(RayrigError, match=r"(?s)rate=0\.20.*partitioning=None"):
+            plan_with("rate=0.20/seed=1", rates)
+
+
 def test_a_delta_table_from_spark_with_the_year_9999(tmp_path):
     table = pa.table({"at": pa.array([FAR], pa.timestamp("us", "UTC"))})
     deltalake.write_deltalake(tmp_path / "t", table)

@@ -67,7 +67,7 @@ def noted_types(schemas: Iterable[pa.Schema]) -> dict[str, pa.DataType]:
 
 
 def partitioning(paths: Sequence[str], columns: Iterable[str]) -> Any:
-    """Ray's `partitioning` for files with these columns. It would let a folder such as lr=0.1 replace their values."""
+    """Ray's `partitioning` for files with these columns. Its default lets a folder such as lr=0.1 replace values."""
     from ray.data.datasource import Partitioning
 
     own, base = set(columns), ""
@@ -77,6 +77,21 @@ def partitioning(paths: Sequence[str], columns: Iterable[str]) -> Any:
     for match in _FOLDER.finditer(shared):
         base = shared[: match.end()] if match[1] in own else base
     return Partitioning("hive", base_dir=base or None)
+
+
+def values_from(path: str, scheme: Any) -> dict[str, str | None]:
+    """The text that Ray will put into each column of this file, with `scheme` as its `partitioning`."""
+    folders = _FOLDER.findall("/" + path.removeprefix(scheme.base_dir or "")) if scheme else []
+    return {name: None if text == NULL else unquote(text) for name, text in folders}
+
+
+def stands_for(text: str | None, column: pa.ChunkedArray) -> bool:
+    """Whether a folder's text is the value that the column has in every row."""
+    kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+    try:
+        return bool(_typed(pa.array([text], pa.string()), kind).equals(column.cast(kind).unique()) or not len(column))
+    except pa.ArrowException:
+        return False
 
 
 def restored(dataset: Any, paths: Iterable[str], columns: Iterable[str], types: Mapping[str, pa.DataType]) -> Any:

@@ -27,6 +27,7 @@ class Plan:
     int96_unit: str | None
     partition_types: dict[str, pa.DataType]
     columns: set[str]  # those that every file has
+    partitioning: Any
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ def read(place: Place, options: dict[str, Any]) -> Any:
     found = plan(place, options)
     endings = set(map(_ending, found.paths))
     types = {} if "partitioning" in options else found.partition_types
-    options = {"partitioning": _hive.partitioning(found.paths, found.columns), **options}
-    options = {**options, "file_extensions": None if "" in endings else sorted(endings)}
+    options = {**options, "partitioning": found.partitioning}
+    options["file_extensions"] = None if "" in endings else sorted(endings)
     if found.schema is not None and options.get("schema") is None:
         options["schema"] = found.schema
     if found.int96_unit:
@@ -67,20 +68,23 @@ def plan(place: Place, options: dict[str, Any]) -> Plan:
     paths = [file.path for file in footers]
     types = _hive.noted_types(footer.schemas["us"] for footer in footers.values())
     columns = set.intersection(*(set(footer.schemas["us"].names) for footer in footers.values()))
+    partitioning = options.get("partitioning", _hive.partitioning(paths, columns))
+    if "partitioning" not in options:
+        _check_folders(place, footers, partitioning)
     if any(footer.schemas["us"] != footer.schemas["ns"] for footer in footers.values()):
         unit = (options.get("dataset_kwargs") or {}).get(_INT96_UNIT) or _int96_unit(place, footers)
     else:
         unit = None
     if options.get("schema") is not None or unit not in (None, "us", "ns"):
-        return Plan(paths, None, unit, types, columns)
+        return Plan(paths, None, unit, types, columns, partitioning)
     schemas = {file.path: footer.schemas[unit or "us"] for file, footer in footers.items()}
     first = _without_shapes(schemas[paths[0]])
     if unit is None and all(_without_shapes(schema) == first for schema in schemas.values()):
-        return Plan(paths, None, unit, types, columns)
+        return Plan(paths, None, unit, types, columns, partitioning)
     # Ray 2.48 wants only the chosen columns in it, while a filter may need the others.
     chosen = options.get("columns") if options.get("filter") is None else None
     merged = _merged({path: _only(chosen, schema) for path, schema in schemas.items()})
-    return Plan(paths, _only(chosen, merged), unit, types, columns)
+    return Plan(paths, _only(chosen, merged), unit, types, columns, partitioning)
 
 
 def _ending(path: str) -> str:
@@ -124,6 +128,25 @@ def _check_calendar(place: Place, footers: dict[File, _Footer], chosen: list[str
     }
     files = [file for file in footers if doubtful[file.path]]
     for error in filter(None, _survey.of_each(files, functools.partial(_julian.check, place, doubtful))):
+        raise error
+
+
+def _check_folders(place: Place, footers: dict[File, _Footer], partitioning: Any) -> None:
+    """Refuse a folder such as lr=0.1 above a file with other values of lr. Ray would replace them without a word."""
+    named = {file.path: _hive.values_from(file.path, partitioning) for file in footers}
+
+    def check(path: str) -> None:
+        with place.at(path).explaining("read", pa.ArrowException), place.filesystem().open_input_file(path) as it:
+            own = pq.ParquetFile(it).read(columns=list(named[path]))
+        for name, text in named[path].items():
+            if name in own.column_names and not _hive.stands_for(text, own[name]):
+                raise RayrigError(
+                    f"the column {name!r} of {place.at(path)} has other values than its folder names",
+                    "Pass partitioning=None to read only the columns that the files hold.",
+                )
+
+    files = [file for file, footer in footers.items() if named[file.path].keys() & footer.schemas["us"].names]
+    for error in filter(None, _survey.of_each(files, check)):
         raise error
 
 

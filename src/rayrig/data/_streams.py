@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 import ray
-from ray.data.datasource import FileBasedDatasource, Partitioning
+from ray.data.datasource import FileBasedDatasource
 
 from rayrig.data._frames import ray_data
 from rayrig.data._place import Place
@@ -16,7 +16,7 @@ _ABOUT_FILES = ("partitioning", "partition_filter", "include_paths", "ignore_mis
 
 def dataset(name: str, place: Place, readers: _Readers, options: dict[str, Any]) -> Any:
     """`options` are those of Ray Data's functions that read files."""
-    data, options = ray_data(), {"partitioning": Partitioning("hive"), **options}
+    data, options = ray_data(), dict(options)
     options.pop("file_extensions", None)  # the listing has applied them
     about_files = {key: options.pop(key) for key in _ABOUT_FILES if key in options}
     about_files["open_stream_args"] = options.pop("arrow_open_stream_args", None)
