@@ -84,7 +84,7 @@ def is_public(anonymous: Account, container: str, path: str) -> bool:
 
 
 def copy_blob(account: Account, source: str, target: str) -> None:
-    """By the storage itself. adlfs neither shows it a SAS for the source, nor waits for the end."""
+    """Have the storage itself copy a blob. adlfs neither shows it a SAS for the source, nor waits for the end."""
     with _service(account) as service:
         original, copy = _blob(service, source), _blob(service, target)
         sas = account.current_sas()
@@ -113,7 +113,7 @@ def delete_blob(account: Account, path: str) -> None:
 
 
 def delete_empty_folder(account: Account, path: str) -> None:
-    """On ADLS Gen2 a folder is an empty blob, which cannot be deleted while anything is below it."""
+    """Delete the empty blob that stands for a folder on ADLS Gen2, unless anything is below it."""
     container, folder = path.split("/", 1)
     with contextlib.suppress(HttpResponseError), _service(account) as service:
         inside = service.get_container_client(container).list_blob_names(

@@ -141,7 +141,7 @@ def plan(place: Place, options: dict[str, Any]) -> dict[str, Reader]:
 
 
 def _files(place: Place, options: dict[str, Any]) -> tuple[dict[str, Exact], dict[str, _Examined]]:
-    """Those that we wrote, and the others."""
+    """The files to read, by their paths: those that we wrote, and the others."""
     listing = _listing.data_files(place, options)
     ours = {path: it for path, it in _csv_exact.recorded(place, listing).items() if _agrees(options, it)}
     files = [file for file in listing.files if file.path not in ours]

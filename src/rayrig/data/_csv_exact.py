@@ -149,7 +149,7 @@ def _recast(column: Any, kind: pa.DataType) -> Any:
 
 
 def _needs_quoted_nulls(table: pa.Table, options: Any) -> bool:
-    """A lone null is a blank line, which pandas and Spark skip. They keep "", so we write that, if no value is ""."""
+    """Whether to write null as "". Alone in its row it would be a blank line, which pandas and Spark skip."""
     if table.num_columns != 1 or getattr(options, "null_string", "") or options.quoting_style == "none":
         return False
     column = table.column(0)

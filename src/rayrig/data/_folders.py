@@ -211,7 +211,7 @@ def _staging(journal: Journal) -> Place:
 
 
 def _running(journal: Journal) -> Place:
-    """An overwrite cancels the write by removing this file."""
+    """The file that marks the write as under way. An overwrite cancels the write by removing it."""
     return journal.folder.at(f"{_workspace(journal)}/running")
 
 

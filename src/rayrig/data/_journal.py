@@ -15,7 +15,7 @@ _PATH = re.compile(rf"(.*)/{_records.FOLDER}/(\w+)\.journal\.json", re.S)
 
 
 class Entry(_records.Record, frozen=True):
-    """The stored form. Names are relative to the folder that is written to."""
+    """A journal as it is stored. Names are relative to the folder that is written to."""
 
     committed: bool
     hidden: list[str]

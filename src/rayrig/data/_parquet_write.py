@@ -10,7 +10,7 @@ from rayrig.data._place import Place
 
 
 def write(dataset: Any, place: Place, options: dict[str, Any]) -> None:
-    """`options` are those of `Dataset.write_parquet`."""
+    """Write the Dataset to a folder. `options` are those of `Dataset.write_parquet`."""
     write_all, write_empty = (functools.partial(it, dataset, options) for it in (_write_all, _write_empty))
     _folders.write(_folders.Format(write_all, write_empty, "parquet"), place, options.get("mode", "append"))
 

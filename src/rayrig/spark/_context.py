@@ -89,7 +89,7 @@ def create(jvm: Any, conf: Any) -> Any:
 
 
 def _share_the_executors_id(jvm: Any, context: Any) -> None:
-    """With a login, blocks pass only within one application id, and RayDP gives the driver another than the rest."""
+    """Give the driver the executors' application id, as RayDP does not. With a login, blocks pass only within one."""
     fields = jvm.org.apache.commons.lang3.reflect.FieldUtils
 
     def reach(start: Any, *names: str) -> Any:

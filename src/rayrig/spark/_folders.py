@@ -82,5 +82,5 @@ def _as_credentials(secret: bytes) -> bytes:
 
 
 def _with_length(data: bytes) -> bytes:
-    """Hadoop writes a length above 127 as a byte that says "four more follow", and then those."""
+    """The bytes after their length. Hadoop writes one above 127 as a byte that says "four more follow", and those."""
     return (bytes([len(data)]) if len(data) < 128 else b"\x8c" + len(data).to_bytes(4, "big")) + data

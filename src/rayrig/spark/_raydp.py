@@ -115,7 +115,7 @@ class _Cluster(ray_cluster.SparkCluster):  # type: ignore[misc]
         return SparkContext._jvm
 
     def _make_folders(self, secret: str, scratch: list[Path]) -> None:
-        """Make them here and beside each executor. An actor in its bundle follows it to another node."""
+        """Make the private folders here and by each executor. An actor in its bundle follows it to another node."""
         self._here = _folders.Folders(self._home, secret, scratch)
         group = PlacementGroup(ray.PlacementGroupID(bytes.fromhex(self._configs["spark.ray.placement_group"])))
         actor: Any = ray.remote(num_cpus=0, max_restarts=-1)(_folders.Folders)

@@ -17,7 +17,7 @@ def of_rows(table: pa.Table) -> int:
 
 
 def _plain(values: pa.Array) -> Any:
-    """As numbers or bytes, with no null, which would make NumPy round the integers beside it."""
+    """The values as numbers or bytes, with no null, which would make NumPy round the integers beside it."""
     if isinstance(values, pa.ExtensionArray):
         return _plain(values.storage)
     kind = values.type

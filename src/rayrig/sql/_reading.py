@@ -59,7 +59,7 @@ def in_ranges(server: Server, query: str, values: list[Any], partition_by: str, 
 
 
 def _without_opaque_types(table: pa.Table) -> pa.Table:
-    """ADBC wraps NUMERIC's text in such a type, which Ray 2.48 cannot send between processes."""
+    """Unwrap ADBC's opaque types, such as NUMERIC's, which Ray 2.48 cannot send between processes."""
     for position, field in enumerate(table.schema):
         if getattr(field.type, "extension_name", None) == "arrow.opaque":
             plain = pa.chunked_array([it.storage for it in table[position].chunks], field.type.storage_type)
