@@ -11,7 +11,7 @@ from support.lab import Batch, firewall, on_every_slurm, process, processes, run
 from support.running import REPOSITORY, until
 from support.terminal import use_a_terminal
 
-FIRST_RELEASE = "dc2b503"
+LAST_RELEASE = "b9e50fe"
 SMALL = "--cpus 2 --memory 4G"
 EXITS_0_AT_SIGTERM = (
     "sh -c 'trap \"exit 0\" TERM; echo attempt $SLURM_RESTART_COUNT.; until [ -e go ]; do sleep 0.1; done'"
@@ -209,26 +209,26 @@ def test_another_user_reads_nothing_and_starts_nothing():
     job.succeeds(), tunnel.succeeds()
 
 
-@pytest.mark.lab(2, LAB_SLURM="24.11")  # the first release starts no job on 26.05
-def test_this_release_drives_the_clusters_and_queued_jobs_of_the_first():
-    old = Path("/home/first")
+@pytest.mark.lab(2)
+def test_clusters_of_the_last_release_are_listed_and_ended_and_its_queued_jobs_run():
+    old = Path("/home/last")
     venv.create(old, symlinks=True)
-    archive = subprocess.check_output(["git", "-C", REPOSITORY, "archive", FIRST_RELEASE, "src"])
+    archive = subprocess.check_output(["git", "-C", REPOSITORY, "archive", LAST_RELEASE, "src"])
     subprocess.run(["tar", "-xC", old], input=archive, check=True)
-    paths = next(old.glob("lib/*/site-packages")) / "first.pth"
+    paths = next(old.glob("lib/*/site-packages")) / "last.pth"
     paths.write_text(f"{old}/src\n{sysconfig.get_path('purelib')}\n")
-    first = f"{old}/bin/python -m rayrig"
-    for name, where in (("slurm", f"--on slurm --hosts node1 {SMALL}"), ("ssh", "--hosts node2")):
-        run(f"{first} up --name {name} {where}", "login").succeeds()
-    run(f"{first} run --on slurm --name queued --detach --sbatch=--hold {SMALL} -- echo upgraded", "login").succeeds()
-    assert [it["state"] for it in history().values()] == ["running", "running", "queued"]
-    for name, host in (("slurm", "node1"), ("ssh", "node2")):
-        script = run(f"echo typed | rayrig exec {name} -- sh -c 'cat; hostname; exit 3'", "login")
-        assert (script.wait(), script.out) == (3, f"typed\n{host}\n"), script
-        run(f"rayrig down {name}", "login").succeeds()
+    last = f"{old}/bin/python -m rayrig"
+    places = {"slurm": f"--on slurm --hosts node1 {SMALL}", "ssh": "--hosts node2", "here": "--gpus 0"}
+    for name, where in places.items():
+        run(f"{last} up --name {name} {where}", "login").succeeds()
+    run(f"{last} run --on slurm --name queued --detach --sbatch=--hold {SMALL} -- echo upgraded", "login").succeeds()
 
     paths.write_text(f"{REPOSITORY}/src\n{sysconfig.get_path('purelib')}\n")  # upgraded in place
+    assert [it["state"] for it in history().values()] == ["running"] * 3 + ["queued"]
+    for name in places:
+        refused = run(f"rayrig exec {name} -- true", "login")
+        assert (refused.wait(), "another release of rayrig" in refused.err) == (1, True), refused
+        run(f"rayrig down {name}", "login").succeeds()
     sh(f"scontrol release {history()['queued']['job_id']}")
     assert run("rayrig logs -f queued", "login").succeeds().out == "upgraded\n"
-    assert [it["exit_status"] for it in history().values()] == [0, 0, 0, 3, 3]
-    assert not jobs()
+    assert ({it["state"] for it in history().values()}, jobs()) == ({"ended"}, [])

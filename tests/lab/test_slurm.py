@@ -106,7 +106,7 @@ def test_the_warning_comes_while_the_cluster_is_up_and_the_job_is_requeued():
         "again or signal.sigwait([signal.SIGUSR1])\n"
         "print('RESULT', [int(again), ray.get(ray.remote(lambda: len(ray.nodes())).remote())], flush=True)\n"
     )
-    job = Batch("rayrig run --warn-signal USR1 --warn-before 590 --requeue -- python job.py", "-N2 -t10 --requeue")
+    job = Batch("rayrig run --warn-signal USR1 --warn-before 590 --restarts 1 -- python job.py", "-N2 -t10 --requeue")
     assert job.results() == [[0, 2]]
     until(skip_the_requeue_wait, "the job to be queued again")
     assert job.results(2)[1] == [1, 2]

@@ -56,12 +56,6 @@ def test_the_batch_script_keeps_text_as_text(tmp_path):
     assert not (tmp_path / "pwned").exists()
 
 
-def test_a_job_that_the_first_release_has_queued_still_gets_its_flags():
-    for words in (["run", "--flags-only", "--", "true"], ["up", "--block", "--flags-only", "--owned"]):
-        done = rayrig(words[0], "--dry-run", "--name=x", "--time=90s", *words[1:], RAYRIG_ON="slurm")
-        assert done.stdout.startswith("cluster:    x: local"), done.stderr
-
-
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

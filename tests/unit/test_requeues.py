@@ -51,12 +51,9 @@ class Job:
     [
         (SUBMITTED, {}, True, []),
         (SUBMITTED, {}, False, ["forbid-requeue"]),
-        (SUBMITTED, {"restarts": 0, "requeue": True}, False, []),
         (SUBMITTED, {"liaison": ()}, False, []),
         (OWN_SCRIPT, {}, True, ["allow-requeue"]),
         (OWN_SCRIPT, {"earlier": ["time-limit"]}, False, []),
-        (OWN_SCRIPT, {"restarts": 0, "requeue": True}, False, []),
-        (OWN_SCRIPT, {"restarts": 0, "requeue": True, "earlier": ["time-limit"]}, False, ["allow-requeue"]),
         (OWN_SCRIPT, {"restarts": 0, "earlier": ["time-limit"]}, False, []),
     ],
 )

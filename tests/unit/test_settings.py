@@ -9,6 +9,7 @@ from support.running import REPOSITORY
 
 from rayrig import RayrigError
 from rayrig._cli import cli
+from rayrig._model.launch import Launch
 from rayrig._settings import Settings, options_of, resolve, to_flags
 from rayrig._units import GIB, format_duration, parse_duration, parse_size
 
@@ -79,10 +80,20 @@ def test_a_bare_number_as_a_limit_is_seconds_with_a_warning(tmp_path, capsys):
 
 
 def test_what_a_verb_or_launcher_cannot_use_of_a_file_is_left_out_in_silence(tmp_path, capsys):
-    (tmp_path / "rayrig.toml").write_text('idle = "30m"\nrequeue = true\npartition = "gpu"\nmin_nodes = 4')
+    (tmp_path / "rayrig.toml").write_text('idle = "30m"\nrequeue = false\npartition = "gpu"\nmin_nodes = 4')
     assert resolve({"nodes": 1}, "join", environ={"RAYRIG_COMPUTE": "cpu"}) == Settings(nodes=1)
     assert resolve({"on": "slurm"}, "up") == Settings(on="slurm", idle=1800, partition="gpu", min_nodes=4)
     assert capsys.readouterr().err == ""
+
+
+def test_a_stored_requeue_becomes_restarts_and_a_typed_one_names_them(tmp_path):
+    (tmp_path / "rayrig.toml").write_text('warn_signal = "USR1"\nrequeue = true')
+    queued = '{"version": 1, "id": "1", "name": "x", "settings": {"warn_signal": "USR1", "requeue": true}}'
+    assert resolve({}, "run") == Launch.decode(queued).settings == Settings(warn_signal="USR1", restarts=100)
+    done = CliRunner().invoke(cli, ["run", "--requeue", "--", "true"])
+    assert (done.exit_code, "--restarts N" in done.stderr) == (2, True)
+    with pytest.raises(RayrigError, match="--restarts N"):
+        resolve({}, "run", environ={"RAYRIG_REQUEUE": "1"})
 
 
 @pytest.mark.parametrize("command", ["ls", "down --all", "gpus"])
@@ -99,7 +110,6 @@ def test_a_command_does_not_even_read_the_settings_that_it_cannot_use(tmp_path, 
         ("--setup true", "--setup has no effect here; it is for --on slurm or pbs or sge or ssh"),
         ("--on slurm --pip torch", "--pip has no effect with --on slurm"),
         ("--warn-before 5", "--warn-before has no effect without --warn-signal"),
-        ("--hosts a --warn-signal USR1 --requeue", "--requeue has no effect with --on ssh"),
     ],
 )
 def test_a_flag_that_can_have_no_effect_is_named(flags, said):

@@ -119,12 +119,12 @@ def test_a_record_belongs_to_one_run_and_one_job():
 def test_a_job_takes_over_its_queued_record_and_keeps_its_attempts_apart():
     route = {"launcher": "slurm", "scheduler": "slurm", "job_id": "7"}
     queued = {"version": 1, "name": "x", "state": "queued", "provider": "slurm", "created_at": 1.5, "route": route}
-    store(json.dumps(queued), "x")
+    store(json.dumps(queued | {"id": "1"}), "x")
     inside = Route(job_id="7", scheduler="slurm")
-    first = claim(new(route=inside), must_be_stored=True)
+    first = claim(replace(new(route=inside), id="1"), must_be_stored=True)
     assert (first.created_at, first.route.is_submitted) == (1.5, True)
     records.save(first.ended(Ending(143, "cancelled"), is_provisional=True, gpu_hours=2))
-    claim(new(route=inside, attempt=1), must_be_stored=True)
+    claim(replace(new(route=inside, attempt=1), id="1"), must_be_stored=True)
     assert [(it.reason, it.gpu_hours) for it in records.load("x").attempts] == [("preempted", 2), (None, None)]
 
 

@@ -49,7 +49,7 @@ class LinkConsole(Console):
     def emit(self, event: Event) -> None:
         self._is_ready |= isinstance(event, Ready)
         with contextlib.suppress(OSError):
-            self._write(replace(event, goes_on=True) if isinstance(event, Ready) else event)
+            self._write(event)
 
     def say(self, text: str) -> None:
         """Once we are ready, our starter may be gone, or be waiting for a reader of the command's output."""

@@ -28,7 +28,7 @@ def note_of_the_head(environ: Mapping[str, str], python: Python, scratch: Path) 
 def of_a_guest(ticket: Ticket, access: Access, scratch: Path) -> dict[str, str]:
     """The caller's own, filled up from the head's. Those win that chose the Python, or that `--setup` changed."""
     own = changed(os.environ, _allocation.without_ranks(os.environ))
-    if not access.note or not os.path.exists(access.note):  # a head of the first release, or in another container
+    if not os.path.exists(access.note):  # the head is in another container
         return changed(own, {**access.environ, **ticket.settings.env})
     start = json.loads(Path(access.note).read_bytes())
     heads = {name: value for name, value in start["environ"].items() if not _is_of_one_step(name)}

@@ -70,8 +70,6 @@ class Policy:
         """`ending` is the last word."""
         if ending.reason == "cancelled" or self.is_called_off(now, was_signalled=was_signalled):
             return False
-        if not self._settings.restarts:
-            return self._settings.requeue and self.clock.has_warned
         return self.may_run_again and (self._wants_requeue or ending.reason in CUT_SHORT)
 
     def decide(self, event: Event, now: float) -> list[Action]:

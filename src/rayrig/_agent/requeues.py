@@ -14,8 +14,7 @@ class Requeues:
     def __init__(self, agent: Agent, record: ClusterRecord, liaison: Liaison, clock: Clock) -> None:
         self._agent, self._liaison, self._clock = agent, liaison, clock
         settings, placement = agent.settings, agent.ticket.placement
-        self._are_ours_to_steer = bool(placement.liaison and (settings.restarts or settings.requeue))
-        self._are_counted = settings.restarts > 0  # `--requeue` alone has no last attempt
+        self._are_ours_to_steer = bool(placement.liaison and settings.restarts)
         self._is_submitted, self._has_been_requeued = record.route.is_submitted, placement.attempt > 0
         self._was_preempted = any(attempt.reason == "preempted" for attempt in record.earlier)
         self._has_lifted_a_ban = False  # perhaps that of an earlier command in the script
@@ -30,9 +29,9 @@ class Requeues:
         if not self._are_ours_to_steer:
             return
         if self._is_submitted:
-            if self._are_counted and not may_run_again:
+            if not may_run_again:
                 await self.forbid()
-        elif may_run_again or (self._has_been_requeued and not self._are_counted):
+        elif may_run_again:
             await self._allow()
 
     async def would_undo_the_end(self) -> bool:

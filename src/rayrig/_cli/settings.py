@@ -10,6 +10,7 @@ import click
 from rayrig._errors import RayrigError
 from rayrig._say import warn
 from rayrig._settings import Option, Settings, options_of, resolve
+from rayrig._settings.retired import REQUEUE_IS_GONE
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _OPTIONS = options_of(Settings)
@@ -23,6 +24,14 @@ class _Flag(click.Option):
 
 class GroupedHelp(click.Command):
     """Shows the settings under their headings."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if error.option_name in ("--requeue", "--no-requeue"):
+                raise click.UsageError(REQUEUE_IS_GONE, ctx) from None
+            raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         order = ["Options", "Where", "Size", "GPUs", "Time", "Network", "On each node", "Queue"]
@@ -60,7 +69,7 @@ def with_settings(
                 settings = Settings()
             return function(settings=settings, **arguments)
 
-        # Passes over files and variables. Queued batch scripts of the first release use it.
+        # Passes over files and variables. It is for our own calls, whose settings have been merged already.
         flags = [click.Option(["--flags-only"], is_flag=True, hidden=True), *(_flag(_OPTIONS[name]) for name in names)]
         with_resolved.__click_params__ = [*flags[::-1], *getattr(function, "__click_params__", [])]  # type: ignore[attr-defined]
         return with_resolved

@@ -8,6 +8,7 @@ from rayrig._clusters.sight import Sighting, look_at
 from rayrig._errors import USAGE_STATUS, RayrigError, did_you_mean
 from rayrig._host import records
 from rayrig._model.record import ClusterRecord
+from rayrig._rendezvous.control import OtherReleaseError
 from rayrig._say import warn
 from rayrig._settings import Settings
 
@@ -44,6 +45,7 @@ def find_running(name: str | None, *, must_answer: bool = True) -> Sighting:
     record = seen.record
     if part_of := record.within or record.joins:
         raise RayrigError(f"{record.name} is no cluster, but a part of {part_of}", status=USAGE_STATUS)
+    must_answer |= isinstance(seen.trouble, OtherReleaseError)
     if seen.trouble and record.contact and (must_answer or seen.state != "running"):
         raise RayrigError(f"cannot reach the cluster {record.name} ({seen.trouble})")
     if seen.state != "running":
@@ -59,7 +61,7 @@ def claim(record: ClusterRecord, *, must_be_stored: bool) -> ClusterRecord:
         for _ in range(5):
             if not (holder := records.claim(record)):
                 return record
-            if _is_earlier_of_the_same_job(holder, record):
+            if holder.id and holder.id == record.id:
                 resumed = _resumed(holder, record)
                 # If this cannot be stored, the holder may have missed attempts too. Each requeue then counts as one.
                 record = replace(resumed, number=max(resumed.number, holder.number + record.attempt - holder.attempt))
@@ -95,13 +97,6 @@ def _named(name: str, ended: bool) -> Sighting:
     if seen.has_ended and not ended:
         raise RayrigError(f"the cluster {name} has ended", str(seen.record.failure or ""))
     return seen
-
-
-def _is_earlier_of_the_same_job(holder: ClusterRecord, record: ClusterRecord) -> bool:
-    if holder.id:
-        return holder.id == record.id
-    is_same_job = holder.route.job_id == record.route.job_id is not None
-    return is_same_job and (holder.state == "queued" or holder.attempt < record.attempt)
 
 
 def _resumed(holder: ClusterRecord, record: ClusterRecord) -> ClusterRecord:

@@ -37,6 +37,8 @@ class Sighting(NamedTuple):
             return "ending" if self.status.state == "ended" else self.status.state
         if phase in ("queued", "running", "ending"):
             return phase if phase != "running" or record.state == "running" else "starting"
+        if isinstance(self.trouble, control.OtherReleaseError):  # it has answered, so its record is being kept
+            return record.state
         return "unreachable" if self.trouble else "unknown" if phase == "unknown" else record.state
 
     @property
@@ -109,8 +111,8 @@ async def _call(seen: Sighting) -> Sighting:
     try:
         answer = await control.ask(record, AskStatus())
         if not isinstance(answer, Status):
-            raise UnreachableError({record.host or "the head": OSError("it is ending, or runs a later rayrig")})
-        if record.within and answer.programs is not None and record.id not in answer.programs:
+            raise UnreachableError({record.host or "the head": OSError("it is ending")})
+        if record.within and record.id not in answer.programs:
             raise UnreachableError({record.within: OSError("the command has gone")}, is_gone=True)
         if record.within:
             return Sighting(record, answer.status)

@@ -15,8 +15,7 @@ def settled(record: ClusterRecord, job: JobState) -> ClusterRecord:
     if record.is_over:
         return record
     has_had_its_say = record.state == "ended" or job.phase != "ending"
-    # The first release's heads do not say which attempt they are.
-    if job.attempt > record.attempt and has_had_its_say and (record.id or job.phase == "queued"):
+    if job.attempt > record.attempt and has_had_its_say:
         if record.within:
             return record.ended(None, reason="preempted")
         record = record.requeued(job.attempt)

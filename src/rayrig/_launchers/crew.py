@@ -73,7 +73,7 @@ class Crew:
 
     def on_signal(self, number: int) -> None:
         if number == signal.SIGWINCH:
-            if self._ticket.terminal and self.ready and not self._links[0].is_old and (size := terminal.size()):
+            if self._ticket.terminal and self.ready and (size := terminal.size()):
                 self._links[0].send(messages.Resize(size))
         elif self._first_ready:
             self._links[0].send(messages.Signal(signal.Signals(number).name))
@@ -173,7 +173,7 @@ class Crew:
                     await self._mirror(record)
         if link.is_ready.is_set():
             if link is first and self._ticket.output != "detached":
-                if not (has_ended or link.is_old):
+                if not has_ended:
                     failure = replace(link.failure(), remedy=_LINK_LOST, status=link.status or CLUSTER_FAILED)
                     raise ClusterError(failure) if self._is_cancelled else HeadLostError(failure)
                 self._end(link.status or 0)
@@ -192,11 +192,8 @@ class Crew:
         self._links[0].send(unstarted)
 
     def _on_ready(self, link: Link, ready: messages.Ready) -> None:
-        if link.is_old and (self._ticket.role != "guest" or self._ticket.output == "detached"):
-            cause = "has an earlier release of rayrig, which cannot do this"
-            raise ClusterError(Failure(phase="check", host=link.shell.hosts[0], cause=cause, remedy="Upgrade it."))
         self._first_ready = ready
-        if self._ticket.terminal and not link.is_old:
+        if self._ticket.terminal:
             terminal.lend()
         if self._in_foreground and self._ticket.command:
             self._in_background(self._feed(link))
@@ -237,8 +234,8 @@ class Crew:
         await asyncio.gather(*(link.close(_PARTING_SECONDS) for link in self._links))
         for text in (text for link in self._links for text in link.parting_words()):
             say(text)
-        # An agent that was ready has the last word, even if we never hear it. Those of the first release have none.
-        if (record := self._ticket.record) and (not self._first_ready or self._links[0].is_old):
+        # An agent that was ready has the last word, even if we never hear it.
+        if (record := self._ticket.record) and not self._first_ready:
             records.update(record, lambda it: it if it.state == "ended" else it.ended(ending))
 
     def _end(self, outcome: int | BaseException) -> None:

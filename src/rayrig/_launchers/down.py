@@ -44,7 +44,7 @@ def give_back(record: ClusterRecord, host: str) -> None:
     except UnreachableError as error:
         raise RayrigError(f"cannot reach {record.name} ({error})") from None
     if not isinstance(answer, GivenBack):
-        raise RayrigError(f"{record.name} has ended, or has an earlier release of rayrig, which cannot do this")
+        raise RayrigError(f"{record.name} has ended")
     if answer.refusal:
         raise RayrigError(f"{printable(host)} is not given back: {answer.refusal}")
 

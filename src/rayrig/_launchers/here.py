@@ -174,8 +174,6 @@ def _run_afresh(ticket: Ticket, record: ClusterRecord) -> Ticket:
 
 def _warn_of_unused(settings: Settings, placement: Placement) -> None:
     """What depends on where we find ourselves, and so is beyond an option's scope."""
-    if settings.requeue and not placement.liaison:
-        warn("--requeue has no effect outside a Slurm job")
     if settings.max_nodes and not placement.supplier:
         warn("--max-nodes has no effect outside a Slurm job; it also works with --on pbs and --on sge")
     if settings.release_after and not placement.supplier and not (placement.can_shrink and placement.rank is None):

@@ -17,9 +17,9 @@ from rayrig._errors import RayrigError
 from rayrig._host import files, processes, ssh
 from rayrig._host.children import Child
 from rayrig._host.environ import changed
-from rayrig._host.output import CHUNK_BYTES, write_all
+from rayrig._host.output import write_all
 from rayrig._links import messages
-from rayrig._links.messages import Detach, Event, Failed, Input, Order, Output, Ready, Taken, Unstarted
+from rayrig._links.messages import Detach, Event, Failed, Input, Order, Ready, Taken, Unstarted
 from rayrig._links.relay import Relay
 from rayrig._model.failure import ClusterError, Failure
 from rayrig._model.ticket import Shell, Ticket
@@ -34,7 +34,6 @@ class Link:
     def __init__(self, shell: Shell, *, shows_errors: bool = False, start: Callable[..., Child] = Child.start) -> None:
         self.shell, self._unready = shell, len(shell.hosts)
         self.is_ready = asyncio.Event()  # all of its agents are
-        self.is_old = False  # its agent is of the first release, which answers no order
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - no pipe, since the agents may outlive us
         self._noise = 2 if shows_errors else self._errors.fileno()
         self._failures: dict[str, Failure] = {}  # by host
@@ -86,10 +85,8 @@ class Link:
 
     async def feed(self, data: bytes) -> None:
         """One piece of input, or an empty one for its end. It waits while the far end has no room."""
-        while self._unanswered >= _UNANSWERED and not self.is_old:
+        while self._unanswered >= _UNANSWERED:
             await self._wait_for_room()
-        while self.is_old and self._orders.get_write_buffer_size():
-            await asyncio.sleep(0.01)
         self._unanswered += 1
         self.send(Input(data))
 
@@ -101,8 +98,6 @@ class Link:
                     self._unheard = None
                     if event := self._noted(line):
                         yield event
-                    while self.is_old and (data := await self._lines.read(CHUNK_BYTES)):
-                        yield Output(data)
             except ValueError as error:
                 raise ClusterError(self._failed(f"{self._program} has garbled a message of ours ({error})")) from None
             await self._child.exited.wait()
@@ -198,5 +193,4 @@ class Link:
             self._unready -= 1
             if not self._unready:
                 self.is_ready.set()
-            self.is_old = not event.goes_on
         return event

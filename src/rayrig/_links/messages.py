@@ -24,7 +24,6 @@ class Said(Struct, tag=True):
 class Ready(Struct, tag=True):
     record: ClusterRecord | None = None
     environ: Changes = {}  # what a driver needs on this node
-    goes_on: bool = False  # with events; after this one, the first release's stdout is its command's
 
 
 class Output(Struct, tag=True):

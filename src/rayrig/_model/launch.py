@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from rayrig._errors import RayrigError
 from rayrig._settings import Settings, chosen
+from rayrig._settings.retired import migrated
 
 LAUNCH_VERSION = 1
 DEFAULT_STAY = 8 * 3600
@@ -45,7 +46,7 @@ class Launch(Struct, frozen=True, kw_only=True):
         try:
             fields = json.loads(text)
             if fields["version"] <= LAUNCH_VERSION:
-                return msgspec.convert(fields, cls)
+                return msgspec.convert(fields | {"settings": migrated(fields["settings"])}, cls)
             problem = f"it is of version {fields['version']}"
         except (ValueError, TypeError, KeyError, msgspec.ValidationError) as error:
             problem = repr(error)

@@ -10,7 +10,7 @@ from rayrig._model.ending import CUT_SHORT, Ending, Reason
 from rayrig._model.failure import Failure
 from rayrig._units import listed
 
-RECORD_VERSION = 1  # fields are only ever added, each with a default, so all releases read each other's
+RECORD_VERSION = 1  # a new field has a default, so that older records still open
 State = Literal["queued", "starting", "running", "ended"]
 
 

@@ -52,7 +52,7 @@ class WorkingFolder(Struct, frozen=True, kw_only=True):
 
 
 class Ticket(Launch, frozen=True, kw_only=True):
-    """An `exec` may meet an agent of the first release, which reads the same names for a guest's fields."""
+    """All that one agent needs to know: the launch, its own role, and how to reach the others."""
 
     role: Role
     record: ClusterRecord | None = None  # for the one agent that keeps it

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import hashlib
 import hmac
 import os
 import socket
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+import rayrig
 from rayrig._rendezvous.messages import Message
 
 GREETING = b"rayrig/1"
@@ -18,6 +20,8 @@ HANDSHAKE_SECONDS = 30
 # loses its connection.
 LEASE_SECONDS = 300
 _NONCE = _PROOF = 32
+# The head's nonce begins with this, so a caller learns whether the two have the same messages.
+_RELEASE = hashlib.sha256(rayrig.__version__.encode()).digest()[:8]
 
 _decode = msgspec.json.Decoder(Message).decode
 
@@ -25,6 +29,7 @@ _decode = msgspec.json.Decoder(Message).decode
 class Channel:
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pad: bytes) -> None:
         self._reader, self._writer, self._pad = reader, writer, pad
+        self.is_of_our_release = True
         self.own_address = str((writer.get_extra_info("sockname") or [""])[0])
         peer = writer.get_extra_info("peername") or ["", 0]
         self.peer_address, self.peer_port = str(peer[0]), int(peer[1])
@@ -65,7 +70,7 @@ async def admit(
     reader: asyncio.StreamReader, writer: asyncio.StreamWriter, key: str, secrets: Sequence[str]
 ) -> tuple[Channel, str] | None:
     """The head's half. Returns the secret that the caller knew; strangers are dropped after 64 bytes."""
-    ours = os.urandom(_NONCE)
+    ours = _RELEASE + os.urandom(_NONCE - len(_RELEASE))
     writer.write(GREETING + ours)
     with contextlib.suppress(OSError, EOFError, asyncio.TimeoutError):
         answer = await asyncio.wait_for(reader.readexactly(_NONCE + _PROOF), HANDSHAKE_SECONDS)
@@ -93,7 +98,9 @@ async def introduce(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, 
         if isinstance(error, EOFError):
             raise PermissionError("we were not let in") from None
         raise
-    return _opened(reader, writer, _sign(secret, b"pad", key, nonces))
+    channel = _opened(reader, writer, _sign(secret, b"pad", key, nonces))
+    channel.is_of_our_release = nonces.startswith(_RELEASE)
+    return channel
 
 
 def _sign(secret: str, purpose: bytes, key: str, nonces: bytes) -> bytes:

@@ -2,14 +2,17 @@
 
 import asyncio
 import contextlib
+import os
+import signal
 import socket
 import subprocess
 from collections.abc import AsyncIterator
 
+import rayrig
 from rayrig._errors import RayrigError
-from rayrig._host import ssh
+from rayrig._host import lineage, ssh
 from rayrig._host.network import LOOPBACK, host_name, is_loopback, same_host
-from rayrig._model.record import ClusterRecord, Contact
+from rayrig._model.record import ClusterRecord, Contact, Process
 from rayrig._rendezvous.channel import Channel, introduce
 from rayrig._rendezvous.dial import UnreachableError, dial
 from rayrig._rendezvous.messages import MOVING_SECONDS, AskStatus, FilesKept, Message, Status, Stop, StopProgram
@@ -17,6 +20,15 @@ from rayrig._rendezvous.messages import MOVING_SECONDS, AskStatus, FilesKept, Me
 DIAL_SECONDS = 3
 _SSH_SECONDS = 20
 _STOP_SECONDS = 60
+
+
+class OtherReleaseError(UnreachableError):
+    """The head is there, and we may not understand its messages."""
+
+    def __init__(self, record: ClusterRecord) -> None:
+        problem = f"it runs another release of rayrig than this {rayrig.__version__}, so only `ls` and `down` work"
+        super().__init__({record.host or "the head": OSError(problem)})
+        self.is_host_there = True
 
 
 @contextlib.asynccontextmanager
@@ -31,6 +43,8 @@ async def connected(record: ClusterRecord, seconds: float = DIAL_SECONDS) -> Asy
                 raise
             channel = await _through_ssh(record.route.host, record.contact, stack)
         stack.callback(channel.close)
+        if not channel.is_of_our_release:
+            raise OtherReleaseError(record)
         yield channel
 
 
@@ -70,13 +84,26 @@ async def _until_stopped(
                     last = answer.record if isinstance(answer, Stop) else last
                     if isinstance(answer, FilesKept):
                         is_moving_files.set()
-                if last or (isinstance(answer, Status) and program not in (answer.programs or ())):
+                if last or (isinstance(answer, Status) and program not in answer.programs):
                     return last
+        except OtherReleaseError:
+            if not (record.keeper and lineage.is_alive(record.keeper)):
+                raise
+            await _terminate(record.keeper)
+            return None
         except UnreachableError as error:
             if error.is_gone or (was_let_in and error.refused):
                 return None
             raise
         await asyncio.sleep(0.2)
+
+
+async def _terminate(keeper: Process) -> None:
+    """Every release ends its run at this signal, and the record says which process to send it to."""
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(keeper.pid, signal.SIGTERM)
+    while lineage.is_alive(keeper):
+        await asyncio.sleep(0.1)
 
 
 async def _directly(record: ClusterRecord, contact: Contact, seconds: float) -> Channel:

@@ -190,7 +190,7 @@ class AskStatus(Struct, tag=True):
 
 class Status(Struct, tag=True):
     status: ClusterStatus
-    programs: tuple[str, ...] | None = None  # those of the watchers; the first release does not tell
+    programs: tuple[str, ...]  # those of the watchers
 
 
 class Watch(Struct, tag=True, eq=False):
@@ -206,7 +206,7 @@ class Access(Struct, tag=True):
     record: ClusterRecord
     environ: dict[str, str | None]  # what a driver needs on the head's host
     machine: str
-    note: str | None = None  # a file there, which says how the head's own command is started
+    note: str  # a file there, which says how the head's own command is started
 
 
 class OpenDashboard(Struct, tag=True):

@@ -130,7 +130,7 @@ class _SlurmJob(BatchJob):
         yield from (
             [f"--{name}={value}" if value else f"--{name}"] for name, value in ours.items() if value is not None
         )
-        yield ["--requeue" if settings.requeue or settings.restarts else "--no-requeue"]
+        yield ["--requeue" if settings.restarts else "--no-requeue"]
         if outlives_a_node(settings) or self.launch.only_for:
             yield ["--no-kill"]  # or one node that is marked down ends the job
         yield from own

@@ -157,13 +157,6 @@ class Settings(AzureMLSettings):
     qsub: tuple[str, ...] = option(
         kinds.repeated("OPTION"), QUEUE, "A further qsub option.", (), scope=Scope(on=("pbs", "sge"))
     )
-    requeue: bool = option(
-        kinds.SWITCH,
-        QUEUE,
-        "Requeue the job after --warn-signal was sent.",
-        False,
-        scope=Scope(verbs=("run",), on=("here", "slurm")),
-    )
 
 
 def outlives_a_node(settings: Settings) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rayrig._errors import USAGE_STATUS, RayrigError
+from rayrig._settings.retired import migrated
 
 FORMAT_VERSION = 1
 LARGEST_FILE = 1 << 20
@@ -117,7 +118,10 @@ def _normalised(table: object, path: Path) -> dict[str, Any]:
         if name in values:
             raise _refusal(path, f"sets {name} twice")
         values[name] = value
-    return values
+    try:
+        return migrated(values)
+    except ValueError as error:
+        raise _refusal(path, f"has a bad requeue: {error}") from None
 
 
 def _refusal(path: Path, problem: str) -> RayrigError:

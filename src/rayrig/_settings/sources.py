@@ -13,6 +13,7 @@ from rayrig._settings import kinds
 from rayrig._settings.fields import Settings
 from rayrig._settings.file import SettingsFile, find_files
 from rayrig._settings.option import LAUNCHERS, Option, chosen, options_of
+from rayrig._settings.retired import REQUEUE_IS_GONE
 from rayrig._units import format_duration
 
 _OPTIONS = options_of(Settings)
@@ -94,7 +95,10 @@ def _parsed(values: Mapping[str, Any], label: Callable[[Option], str], where: st
     parsed = {}
     for name, value in values.items():
         if name not in _OPTIONS:
-            raise _refusal(f"unknown setting {name!r}{where}", did_you_mean(name, _OPTIONS))
+            raise _refusal(
+                f"unknown setting {name!r}{where}",
+                REQUEUE_IS_GONE if name == "requeue" else did_you_mean(name, _OPTIONS),
+            )
         try:
             parsed[name] = _OPTIONS[name].kind.parse(value)
         except ValueError as error:
@@ -117,6 +121,8 @@ def _from_variables(environ: Mapping[str, str]) -> dict[str, Any]:
     for variable, value in environ.items():
         if not variable.startswith("RAYRIG_") or variable in _OTHER_VARIABLES or not value.strip():
             continue
+        if variable == "RAYRIG_REQUEUE":
+            raise _refusal(f"{variable}: {REQUEUE_IS_GONE}")
         if variable not in known:
             warn(f"{variable} is not a setting. {did_you_mean(variable, known)}".strip())
         elif known[variable].kind.shape == "repeated":
@@ -147,8 +153,6 @@ def _checked(settings: Settings) -> Settings:
         raise _refusal(f"--max-nodes {settings.max_nodes} is less than the {fewest} nodes that the cluster starts with")
     if settings.object_store and settings.memory and settings.object_store >= settings.memory:
         raise _refusal("--object-store is a part of --memory, so it must be smaller")
-    if settings.requeue and not settings.warn_signal:
-        raise _refusal("--requeue needs --warn-signal", "The signal tells the command to save its state.")
     _words(settings.wrap or "", "--wrap")
     return settings
 

@@ -15,8 +15,7 @@ from rayrig._units import format_duration
 @common.dry_run
 @click.option("--detach", is_flag=True, help="Do not wait for a queued job to start.")
 @click.option("--block", is_flag=True, help="Stay in the foreground until it ends, as a batch script must.")
-@click.option("--owned", is_flag=True, hidden=True)
-def command(settings: Settings, dry_run: bool, detach: bool, block: bool, owned: bool) -> int:
+def command(settings: Settings, dry_run: bool, detach: bool, block: bool) -> int:
     """Start a cluster that stays, and print its name.
 
     It ends at `rayrig down`, at its time limit, or once it has been idle for --idle.
@@ -29,7 +28,7 @@ def command(settings: Settings, dry_run: bool, detach: bool, block: bool, owned:
     from rayrig._model.launch import Launch
 
     common.check_detach(detach, block, settings.on)
-    made = plan_for(Launch.new(settings, owned=owned))
+    made = plan_for(Launch.new(settings))
     if dry_run:
         click.echo(made.describe())
     elif block:
