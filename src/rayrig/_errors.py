@@ -1,4 +1,4 @@
-"""The one exception that rayrig raises on purpose."""
+"""The exceptions that rayrig raises on purpose."""
 
 from collections.abc import Iterable
 
@@ -13,6 +13,10 @@ class RayrigError(Exception):
         self.message = message
         self.remedy = remedy
         self.status = status
+
+
+class NoAnswerError(RayrigError):
+    """A scheduler has not answered. That is no refusal, and it may have done what it was asked."""
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

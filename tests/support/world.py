@@ -1,27 +1,33 @@
 """A head's policy, and a simulation of all around it."""
 
+import os
 from collections import Counter
 
 from hypothesis import strategies as st
 
-from rayrig._agent import events
+from rayrig._agent import events, journal
 from rayrig._agent.members import Member
 from rayrig._agent.policy import Policy
 from rayrig._links.messages import Unstarted
+from rayrig._model import recovery
 from rayrig._model.ending import SIGNAL_LAG, Ending
 from rayrig._model.failure import Failure
+from rayrig._model.gpu import Gpu
 from rayrig._model.launch import Launch
 from rayrig._model.node import Demand, GcsUp, Pending
 from rayrig._model.placement import Placement
+from rayrig._model.record import ClusterRecord
 from rayrig._model.shape import Shape
 from rayrig._model.status import NodeStatus
 from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import Check, Checked, Join, RollCall, SendLogs, Stop, StopProgram, Up, Watch
 from rayrig._settings import Settings
 
+TIMES = int(os.environ.get("TIMES_THE_EXAMPLES", "1"))  # for a long search
 TIMEOUT = 100
 JOB = {"job_id": "7", "liaison": ("ask",), "ends_at": 1000.0}
 FAILURE = Failure(phase="run", host="somewhere", cause="gone")
+GPU = Gpu(vendor="amd", pci="0000:01:00.0", model="MI210", ray_type="MI210", index=0)
 NEVER = Pending(request="9 GPUs", count=1, reason="the largest node has 8", impossible=True)
 
 
@@ -40,10 +46,15 @@ class World:
         self.asked, self.recalled, self.faults, self.is_running = {}, set(), {}, False
         self.errors, self.baselines = Counter(), {}  # of each node's one GPU, now and as its agent remembers
         self.lag = SIGNAL_LAG if job else 0
-        self.join(0)
+        self.members[0] = Member(Join(host="n0", machine="n0", rank=placement.rank, versions={"Ray": "2"}))
+        self.policy.members.add(self.members[0])
+        self.log = [journal.first_entry(self.ticket, self.members[0], self.now)]
+        self.tell(events.Tick())
 
     def tell(self, event):
-        for action in self.policy.decide(event, self.now):
+        phase, actions = self.policy.phase, self.policy.decide(event, self.now)
+        self.log += filter(None, [journal.entry_of(event, actions, self.now, has_moved_on=self.policy.phase != phase)])
+        for action in actions:
             self.actions.append(action)
             match action:
                 case events.StartNode(member):
@@ -74,7 +85,7 @@ class World:
 
     @property
     def is_requeued(self):
-        return bool(self.ending) and self.policy.is_to_be_requeued(self.ending, self.now)
+        return bool(self.ending) and is_requeued(self.policy, self.ending, self.now)
 
     def all(self, kind):
         return [action for action in self.actions if isinstance(action, kind)]
@@ -126,7 +137,7 @@ class World:
             since = self.baselines.pop(member, None) or getattr(question, "since", ())
             answer = RollCall(tuple("errors" for _, before in since if self.errors[rank] > before))
             if isinstance(question, Check):
-                self.baselines[member] = (("GPU", self.errors[rank]),)
+                self.baselines[member] = ((GPU, self.errors[rank]),)
                 answer = Checked(self.faults.get(rank, ()), (), answer.damage, self.baselines[member])
             self.tell(events.Answered(member, answer))
 
@@ -194,6 +205,14 @@ class World:
                 step(rank)
             self.pass_time(self.lag)
         return self
+
+
+def is_requeued(policy, ending, now, was_signalled=False):
+    """As the head decides it."""
+    counts = {"number": policy.attempt, "restarts": policy._settings.restarts}
+    record = ClusterRecord(name="x", state="running", provider="slurm", created_at=0, started_at=0, **counts)
+    concluded = policy.concluded(record, ending, now, was_signalled=was_signalled)
+    return isinstance(recovery.decide(concluded, recovery.Observation.of_a_gone_head(0)), recovery.Requeue)
 
 
 def at_work(world):

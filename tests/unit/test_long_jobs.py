@@ -1,13 +1,16 @@
 """Restarts, spares, notice and stalls as the policy sees them."""
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.world import FAILURE, JOB, TIMEOUT, World, at_work, play, steps, until_it_ends
+from support.replay import replayed
+from support.world import FAILURE, JOB, TIMEOUT, TIMES, World, at_work, is_requeued, play, steps, until_it_ends
 
 from rayrig._agent import events
 from rayrig._agent.clock import REQUEUE_SECONDS
 from rayrig._agent.policy import ANSWER_SECONDS
+from rayrig._host.run_log import Entry
 from rayrig._model.ending import Ending
 from rayrig._model.node import Demand
 from rayrig._model.placement import JobNews
@@ -26,7 +29,7 @@ def worlds(draw):
     return World(size, job=draw(st.sampled_from([None, JOB])), spares=spares, **options)
 
 
-@settings(max_examples=600)
+@settings(max_examples=600 * TIMES)
 @given(worlds(), st.lists(steps(PROGRESS * 3 + TROUBLE).map(lambda chosen: chosen[:12]), max_size=4))
 def test_attempts_are_counted_each_has_its_nodes_and_every_wait_ends(world, rounds):
     for chosen in rounds:
@@ -40,6 +43,25 @@ def test_attempts_are_counted_each_has_its_nodes_and_every_wait_ends(world, roun
         assert world.ending.reason in ("node-lost", "time-limit") and world.policy.may_run_again
     if world.ending and world.ending.status == 0:
         assert ("end_command", 0) in [step for chosen in rounds for step in chosen]
+
+
+@given(worlds(), st.lists(steps(PROGRESS * 3 + TROUBLE).map(lambda chosen: chosen[:12]), max_size=4))
+def test_the_log_of_a_run_replays_into_the_same_actions(world, rounds):
+    for chosen in rounds:
+        play(world, chosen)
+        world.bring_up()
+    stored = msgspec.json.decode(msgspec.json.encode(world.log), type=list[Entry])
+    for kind, then, now in replayed(stored):
+        assert sorted(now) == sorted(then), kind
+
+
+@pytest.mark.parametrize("is_lost_first", [True, False])
+def test_a_command_that_fails_of_an_added_nodes_loss_runs_again(is_lost_first):
+    world = World(job=JOB, restarts=1).bring_up()
+    world.join(1), world.start(1)
+    for step in (lambda: world.kill(1), lambda: world.end_command(1))[:: 1 if is_lost_first else -1]:
+        step()
+    assert [it.ending.reason for it in world.all(events.StopAttempt)] == ["node-lost"]
 
 
 def test_a_spare_is_preferred_to_a_node_that_has_failed_and_that_to_the_queue():
@@ -109,12 +131,12 @@ def test_a_job_that_is_cancelled_as_it_ends_is_not_requeued(how):
     ending = until_it_ends(world, 2000)
     if how == "down":
         world.stop(0)
-    assert not world.policy.is_to_be_requeued(ending, world.now, was_signalled=how == "scancel")
+    assert not is_requeued(world.policy, ending, world.now, was_signalled=how == "scancel")
     is_called_off = world.policy.is_called_off(world.now, was_signalled=how == "scancel")
     record = ClusterRecord(name="x", state="running", provider="slurm", created_at=0, restarts=1)
     assert record.ended(ending).is_owed_a_restart
     assert not record.ended(ending, is_called_off=is_called_off).is_owed_a_restart
-    assert world.policy.is_to_be_requeued(ending, 1000, was_signalled=True) == (how == "scancel")  # the limit's signal
+    assert is_requeued(world.policy, ending, 1000, was_signalled=True) == (how == "scancel")  # the limit's signal
 
 
 def test_a_job_asks_for_its_requeue_before_the_grace_time_is_over():
@@ -183,7 +205,7 @@ def test_a_run_that_was_warned_of_preemption_is_cut_short_whatever_its_status(si
     world.end_command(0)
     assert (world.ending.reason, world.ending.status == 0) == (reason, reason == "finished")
     assert world.is_requeued == (reason == "preempted")
-    assert not world.policy.is_to_be_requeued(Ending(143, "cancelled"), world.now)
+    assert not is_requeued(world.policy, Ending(143, "cancelled"), world.now)
 
 
 def test_silence_is_a_stall_and_a_suspended_job_is_not():

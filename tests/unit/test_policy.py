@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.world import NEVER, TIMEOUT, World, play, steps
+from support.world import NEVER, TIMEOUT, TIMES, World, play, steps
 
 from rayrig._agent import events, watchdogs
 from rayrig._model.ending import ENDING_SIGNALS, Ending
@@ -23,7 +23,7 @@ def worlds(draw):
     return World(size, draw(st.booleans()), min_nodes=draw(st.none() | st.integers(1, size)))
 
 
-@settings(max_examples=600)
+@settings(max_examples=600 * TIMES)
 @given(worlds(), steps(HARMLESS * 4 + HARMFUL))
 def test_the_command_starts_only_with_its_nodes_no_ending_is_a_success_and_every_wait_ends(world, chosen):
     play(world, chosen)

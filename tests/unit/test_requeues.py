@@ -45,6 +45,8 @@ class Job:
     async def run(self, errand):
         self.errands.append(errand)
 
+    insist = run
+
 
 @pytest.mark.parametrize(
     ("launcher", "facts", "may_run_again", "errands"),

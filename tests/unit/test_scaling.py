@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.elastic import GONE, Site
+from support.world import is_requeued
 
 from rayrig._adapter.demand import judge
 from rayrig._adapter.packing import Queue, nodes_wanted, spoken_for
@@ -174,7 +175,7 @@ def test_a_user_gives_a_node_back(host, refusal):
 def test_an_attempt_that_needs_the_nodes_that_were_given_back_gets_a_new_job():
     site = Site(3, release_after=10, restarts=1)
     site.pass_time(30).tell(events.StacksShown(Ending(125, "stalled")))
-    assert site.nodes_held == 1 and site.policy.is_to_be_requeued(site.ending, site.now)
+    assert site.nodes_held == 1 and is_requeued(site.policy, site.ending, site.now)
 
 
 def period(*reserved, seconds=100, measured=0, **avoidable):

@@ -23,10 +23,10 @@ from rayrig._host import lineage, records
 from rayrig._host.output import GrowingFile
 from rayrig._launchers import down
 from rayrig._model.ending import Ending
+from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
 from rayrig._model.record import Contact, Route
 from rayrig._model.status import ClusterStatus
-from rayrig._schedulers.protocol import JobState
 from rayrig._schedulers.slurm import parse_states
 from rayrig._settings import Settings
 
@@ -213,15 +213,17 @@ def test_any_text_parses(text):
     assert all(job.isdecimal() for job in parse_states(text))
 
 
-def test_ls_of_a_thousand_runs_asks_the_scheduler_once_and_fits_80_columns(slurm):
+def test_ls_of_a_thousand_runs_asks_the_scheduler_once_and_fits_80_columns_but_cuts_no_name(slurm):
     slurm(squeue='for job in $(seq 50); do echo "$job|PENDING|0:0|NONE|0|Priority"; done')
     for number in range(1, 1001):
-        record = running(f"{'long-' * 11}{number}", route=replace(OURS, job_id=str(number)))
+        record = running(f"run-{number}", route=replace(OURS, job_id=str(number)))
         ended = record.ended(Ending(137, "out-of-memory"), gpu_hours=123456.7)
         records.save(replace(record, state="queued") if number <= 50 else ended)
     lines = subprocess.check_output([sys.executable, "-m", "rayrig", "ls", "--all"], text=True).splitlines()
     assert (len(lines), max(map(len, lines)), Path("calls").read_text()) == (1001, 80, "squeue\n")
-    assert lines[-1].split()[-4:] == ["out-of-memory", "123457", "python", "tr..."]
+    assert lines[-1].split()[4:7] == ["out-of-memory", "123457", "python"] and lines[-1].endswith("...")
+    records.save(running("long-" * 12).ended(TERMINATED))
+    assert "long-" * 12 in CliRunner().invoke(cli, ["ls", "--all"]).stdout
 
 
 def test_attempts_are_listed_apart_and_added_up():

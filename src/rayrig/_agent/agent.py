@@ -19,13 +19,15 @@ from rayrig._errors import RayrigError
 from rayrig._host.children import Child, Children
 from rayrig._host.network import host_name
 from rayrig._host.processes import shell_status
+from rayrig._host.run_log import Entry
+from rayrig._host.steady import steady_time
 from rayrig._host.threads import in_thread
 from rayrig._links.link import Link
 from rayrig._links.messages import Ended, ErrandDone, Order, Signal, Unstarted
 from rayrig._model.ending import ENDING_SIGNALS, SIGNAL_LAG, Ending, Reason
 from rayrig._model.failure import Failure, failure_of
 from rayrig._model.record import ClusterRecord, Contact
-from rayrig._model.text import printable
+from rayrig._model.text import printable, storable
 from rayrig._model.ticket import Shell, Ticket
 
 _GRACE = 5
@@ -42,11 +44,13 @@ class Role(Protocol):
 
 
 class Agent:
+    """The process that rayrig has on each node. It plays one role until the first ending comes."""
+
     def __init__(self, ticket: Ticket, console: Console, scratch: Path) -> None:
         self.ticket, self.settings, self.console, self.scratch = ticket, ticket.settings, console, scratch
         self.host = ticket.label or host_name()
         self.phase = "inspect"
-        self.started_at = time.time()
+        self.started_at = steady_time()
         self.children, self.streams = Children(), Streams()
         self.signals = Signals(self._on_signal, self._pass_on, self._on_abandoned)
         self.recorder = Recorder(ticket.record, host_name()) if ticket.record else None
@@ -169,6 +173,7 @@ class Agent:
             self.console.say(f"warning: {replace(ending.failure, remedy='')}")
         if not self.recorder:
             return None
+        self.recorder.log(Entry(kind="Ended", text=storable(f"the attempt has ended: {ending.summary}")))
         self.recorder.set(self.recorder.record.ended(ending, **fields))
         await self.recorder.stored(_STORE_SECONDS)
         await self.patiently(in_thread(self.console.emit, Ended(self.recorder.record)), None)
@@ -223,6 +228,8 @@ class Agent:
         is_for_the_command = number == signal.SIGINT and self.ticket.placement.rank and self.phase == "run"
         if number in ENDING_SIGNALS and not is_for_the_command:
             self._signalled_at[number] = time.monotonic()
+            if self.recorder:
+                self.recorder.log(Entry(kind="Signal", text=f"rayrig has got {signal.Signals(number).name}"))
             if self.is_ending or number == signal.SIGTERM:
                 self._is_hurried.set()
             if not self.command or self.command.exited.is_set():

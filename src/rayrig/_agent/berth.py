@@ -21,6 +21,7 @@ from rayrig import _allocation
 from rayrig._agent.signals import heeded_signals
 from rayrig._host import limits, processes
 from rayrig._host.threads import in_thread, pauses
+from rayrig._log import passed_over
 
 ARRIVAL_SECONDS = 30
 _Place = tuple[str, int, int]
@@ -49,7 +50,7 @@ class Berth:
         """The number of `line` there is added to `argv` in the place of {line}."""
         assert self._line
         status, theirs = os.pipe()
-        with tempfile.TemporaryFile("w+") as order, contextlib.suppress(OSError):  # its status then tells
+        with tempfile.TemporaryFile("w+") as order, passed_over(OSError):  # its status then tells
             json.dump([argv, {**environ, **self.network}, os.getcwd()], order)
             order.seek(0)
             socket.send_fds(self._line, [b"."], [order.fileno(), log, line, theirs])
@@ -59,12 +60,12 @@ class Berth:
     def close(self) -> None:
         """So that the step can end."""
         for it in filter(None, (self._listener, self._line)):
-            with contextlib.suppress(OSError):
+            with passed_over(OSError):
                 it.shutdown(socket.SHUT_RDWR)
 
     def _accept(self, places: list[_Place]) -> None:
         """A task in a container with process ids or a /tmp of its own is no use."""
-        with self._listener, contextlib.suppress(OSError, ValueError):
+        with self._listener, passed_over(OSError, ValueError):
             while (peer := _peer_of(line := self._listener.accept()[0]))[1] != os.getuid():
                 line.close()
             if peer[0]:
@@ -94,7 +95,7 @@ def serve(run: str) -> int:
         signal.signal(number, lambda *_: None)
     limits.raise_soft_limits()
     processes.adopt_orphans()
-    with socket.socket(socket.AF_UNIX) as line, contextlib.suppress(OSError, ValueError):
+    with socket.socket(socket.AF_UNIX) as line, passed_over(OSError, ValueError):
         if not any(line.connect_ex(_address(run)) == 0 for _ in pauses(ARRIVAL_SECONDS)):
             return 0
         places = json.loads(line.makefile("rb").readline())

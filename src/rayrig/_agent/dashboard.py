@@ -8,6 +8,7 @@ from collections.abc import Callable
 from rayrig._adapter.hooks.this_node import DASHBOARD_START_SECONDS
 from rayrig._host.network import LOOPBACK, free_ports, listen
 from rayrig._host.peers import is_ours
+from rayrig._log import passed_over
 from rayrig._model.record import Contact
 from rayrig._rendezvous.dial import UnreachableError, dial
 from rayrig._rendezvous.messages import OpenDashboard
@@ -41,7 +42,7 @@ class Dashboard:
     async def serve(self, caller: Streams, *, is_owner: bool | None = None) -> None:
         """Only its owner starts it. Others then get as far as Ray, if that will ask them for the token."""
         reader, writer = caller
-        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.TimeoutError):
+        with contextlib.closing(writer), passed_over(OSError, asyncio.TimeoutError):
             if is_owner is None:
                 is_owner = is_ours(writer.get_extra_info("socket"))
             if (is_owner or self._has_tokens()) and (real := await self._connect(_MOST_STARTS if is_owner else 0)):
@@ -76,7 +77,7 @@ class Gateway:
         self._server = await asyncio.start_server(lambda *streams: self._forward(streams), sock=self._listener)
 
     async def _forward(self, caller: Streams) -> None:
-        with contextlib.closing(caller[1]), contextlib.suppress(UnreachableError):
+        with contextlib.closing(caller[1]), passed_over(UnreachableError):
             is_owner = is_ours(caller[1].get_extra_info("socket"))
             with contextlib.closing(await dial(self._head, _DIAL_SECONDS)) as channel:
                 channel.send(OpenDashboard(is_owner=is_owner))

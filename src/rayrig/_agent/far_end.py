@@ -1,6 +1,5 @@
 """An agent at the far end of a link: events go out on stdout, and orders come in on stdin."""
 
-import contextlib
 import os
 import queue
 import threading
@@ -22,6 +21,7 @@ from rayrig._host.output import write_all
 from rayrig._host.threads import in_thread
 from rayrig._links import collecting, folder, messages
 from rayrig._links.messages import Detach, Event, Failed, FolderWanted, Input, Order, Output, Ready, Resize, Said, Taken
+from rayrig._log import passed_over
 from rayrig._model.failure import Failure, failure_of
 from rayrig._model.ticket import Ticket
 
@@ -48,7 +48,7 @@ class LinkConsole(Console):
 
     def emit(self, event: Event) -> None:
         self._is_ready |= isinstance(event, Ready)
-        with contextlib.suppress(OSError):
+        with passed_over(OSError):
             self._write(event)
 
     def say(self, text: str) -> None:
@@ -91,7 +91,7 @@ class LinkConsole(Console):
                 write_all(self.events, messages.event_line(event))
 
     def _read_orders(self) -> Iterator[Order]:
-        with contextlib.suppress(OSError, msgspec.DecodeError):
+        with passed_over(OSError, msgspec.DecodeError):
             yield from map(messages.parse_order, self._orders)
 
     def _take_orders(
@@ -115,7 +115,7 @@ class LinkConsole(Console):
         return abandoned()
 
     def _feed(self, unread: "queue.SimpleQueue[bytes]", command_input: int) -> None:
-        with contextlib.suppress(OSError):  # the command need not read it
+        with passed_over(OSError):  # the command need not read it
             while data := unread.get():
                 write_all(command_input, data)
                 self.emit(Taken())

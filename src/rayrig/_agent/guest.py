@@ -1,7 +1,5 @@
 """Agents that call on the head of a cluster that is up: for `rayrig exec`, and for `rayrig down`."""
 
-import contextlib
-
 from rayrig._agent import outset
 from rayrig._agent.agent import Agent
 from rayrig._errors import RayrigError
@@ -9,6 +7,7 @@ from rayrig._host import origin, records
 from rayrig._host.environ import changed
 from rayrig._host.threads import in_thread
 from rayrig._links.messages import Ready
+from rayrig._log import passed_over
 from rayrig._model.ending import TERMINATED, Ending
 from rayrig._rendezvous import control
 from rayrig._rendezvous.channel import Channel
@@ -62,7 +61,7 @@ class Guest:
         assert self._agent.recorder
         paths = records.outputs_of(self._agent.recorder.record.name)
         for stream, tail in self._agent.streams.tails.items():
-            with contextlib.suppress(OSError):  # it has been shown, and the recorder warns of such a folder
+            with passed_over(OSError):  # it has been shown, and the recorder warns of such a folder
                 paths[stream - 1].write_bytes(tail)
 
 
@@ -74,7 +73,7 @@ class Holder:
 
     async def run(self) -> None:
         assert self._agent.ticket.contact
-        with contextlib.suppress(UnreachableError):
+        with passed_over(UnreachableError):
             (channel := await dial(self._agent.ticket.contact, 30)).send(Watch(bystander=True))
             self._agent.console.emit(Ready())
             while (message := await channel.receive()) and not isinstance(message, Stop):

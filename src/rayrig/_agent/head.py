@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rayrig._adapter.hooks.this_node import COMMAND
-from rayrig._agent import events, outset, run_files, summary
+from rayrig._agent import events, journal, outset, run_files, summary
 from rayrig._agent.agent import Agent
 from rayrig._agent.dashboard import Dashboard
 from rayrig._agent.ledger import Ledger
@@ -23,14 +23,17 @@ from rayrig._agent.requeues import Requeues
 from rayrig._agent.supplier import Supplier
 from rayrig._agent.switchboard import Switchboard
 from rayrig._errors import RayrigError
-from rayrig._host import records
+from rayrig._host import transitions
 from rayrig._host.environ import changed
 from rayrig._host.network import is_loopback, machine_id
+from rayrig._host.steady import steady_time
 from rayrig._host.threads import in_thread
 from rayrig._links.messages import Ended, Listening, Ready
+from rayrig._model import recovery
 from rayrig._model.ending import Ending
 from rayrig._model.failure import TIME_LIMIT_REACHED, failure_of
 from rayrig._model.node import Demand, Drained, GcsUp
+from rayrig._model.record import ClusterRecord
 from rayrig._model.shape import Shape
 from rayrig._model.stacks import grouped
 from rayrig._model.status import ClusterStatus
@@ -49,6 +52,8 @@ _PATHS = ("PATH", "LD_LIBRARY_PATH")  # for an `exec` that cannot read our note
 
 
 class Head:
+    """The role of the first node: it connects the policy to the nodes, the command, the scheduler and the record."""
+
     def __init__(self, agent: Agent) -> None:
         assert agent.recorder
         self._agent, self._ticket, self._settings, self._recorder = agent, agent.ticket, agent.settings, agent.recorder
@@ -79,7 +84,8 @@ class Head:
                 agent.failure(f"the job has been requeued, and --restarts {settings.restarts} is used up")
             )
         self._node = Node(agent)
-        self._members.add(Member(self._node.introduce()))
+        self._members.add(own := Member(self._node.introduce()))
+        self._recorder.log(journal.first_entry(self._ticket, own, agent.started_at))
         agent.phase = "meet"
         self._door, self._contact = await meeting.open_door(self._ticket, self._board.serve)
         self._recorder.note(contact=self._contact)
@@ -111,16 +117,19 @@ class Head:
         await self._keep_files(ending)
         if agent.was_terminated and agent.is_notice and (news := await self._liaison.ask()):
             policy.clock.hear(news)
-        ending = policy.clock.explain(ending, time.time(), was_stopped=was_signalled or policy.was_asked_to_stop)
-
-        def is_called_off() -> bool:
-            return policy.is_called_off(time.time(), was_signalled=was_signalled or agent.was_signalled)
-
-        is_requeued = policy.is_to_be_requeued(ending, time.time()) and not is_called_off()
-        is_requeued &= bool(self._ticket.placement.liaison)
+        ending = policy.clock.explain(ending, steady_time(), was_stopped=was_signalled or policy.was_asked_to_stop)
         if ending.failure and ending.failure.phase == "meet" and not ending.failure.log_tail:
             complaints = "\n".join(filter(None, (link.complaints() for link in agent.links)))
             ending = ending._replace(failure=replace(ending.failure, log_tail=complaints))
+        record = await self._conclude(ending)
+        await self._liaison.close()
+        await self._board.wait_for_files()
+        await self._board.close(ending.status, record)  # last, because mpirun kills all ranks as soon as one has failed
+        return ending.status
+
+    async def _conclude(self, ending: Ending) -> ClusterRecord | None:
+        """Write the last word, and see to it that the scheduler runs the job again or does not."""
+        agent, policy, is_requeued = self._agent, self._policy, self._is_to_be_requeued(ending)
         # The scheduler may know better why a job was cut short, and may run it again.
         route, was_cut_short = self._recorder.record.route, ending.status >= TIME_LIMIT_REACHED
         is_provisional = is_requeued or agent.was_terminated or (route.is_submitted and was_cut_short)
@@ -128,31 +137,40 @@ class Head:
         must_stay_ended = not is_requeued and await self._requeues.would_undo_the_end()
         if must_stay_ended and self._requeues.is_or_was_preempted:
             is_provisional = False  # Slurm would call any ending a preemption
+        concluded = self._concluded(ending)
         record = await agent.conclude(
             ending,
             is_final=not is_requeued,
             logs=self._board.logs.kept or self._recorder.record.logs,
             gpu_hours=self._ledger.held_in_attempt,
             is_provisional=is_provisional,
-            is_called_off=is_called_off(),
+            is_called_off=concluded.is_called_off,
+            is_hung=concluded.is_hung,
         )
-        if is_requeued and record and is_called_off():
-            record = await in_thread(records.update, record, lambda it: replace(it, is_called_off=True))
-        elif is_requeued:  # before the others go, since their launcher may then end us
+        if is_requeued and record and not self._is_to_be_requeued(ending):  # its user has ended it meanwhile
+            return await in_thread(transitions.call_off, record)
+        if is_requeued:  # before the others go, since their launcher may then end us
             agent.console.say("requeueing the job")
-            if trouble := await self._liaison.run("requeue", *sorted(policy.at_fault)):
+            if trouble := await self._liaison.insist("requeue", *sorted(policy.at_fault)):
                 agent.console.say(f"warning: {trouble}")
         elif must_stay_ended:
             await self._requeues.forbid()
-        await self._liaison.close()
-        await self._board.wait_for_files()
-        await self._board.close(ending.status, record)  # last, because mpirun kills all ranks as soon as one has failed
-        return ending.status
+        return record
+
+    def _concluded(self, ending: Ending) -> ClusterRecord:
+        record, was_signalled = self._recorder.record, self._agent.was_signalled
+        return self._policy.concluded(record, ending, steady_time(), was_signalled=was_signalled)
+
+    def _is_to_be_requeued(self, ending: Ending) -> bool:
+        step = recovery.decide(
+            self._concluded(ending), recovery.Observation.of_a_gone_head(self._recorder.record.attempt)
+        )
+        return isinstance(step, recovery.Requeue) and bool(self._ticket.placement.liaison)
 
     async def _keep_files(self, ending: Ending) -> None:
         """The record and the requeue must come before a scheduler's kill, so then the nodes go on moving after them."""
         policy, is_at_the_limit = self._policy, ending.reason in ("time-limit", "preempted")
-        may_be_requeued = policy.is_to_be_requeued(ending, time.time())
+        may_be_requeued = self._is_to_be_requeued(ending)
         is_pressed = self._agent.was_terminated or is_at_the_limit or policy.clock.has_warned or may_be_requeued
         by_host = await self._board.gather_files(_LOOK_SECONDS if is_pressed else messages.MOVING_SECONDS)
         looking = in_thread(run_files.places, by_host, self._agent.host, self._run_name)
@@ -167,7 +185,11 @@ class Head:
     def _decide(self, event: events.Event) -> None:
         if self._agent.is_ending:  # also by a signal
             self._policy.phase = "ended"
-        for action in self._policy.decide(event, time.time()):
+        now, phase = steady_time(), self._policy.phase
+        actions = self._policy.decide(event, now)
+        if entry := journal.entry_of(event, actions, now, has_moved_on=self._policy.phase != phase):
+            self._recorder.log(entry)
+        for action in actions:
             self._apply(action)
 
     def _apply(self, action: events.Action) -> None:
@@ -224,7 +246,7 @@ class Head:
             case events.Shrink():
                 agent.in_background(supplier.shrink(action))
             case events.GaveBack(names):
-                self._ledger.note_given_back(names, time.time())
+                self._ledger.note_given_back(names, steady_time())
                 agent.console.say(f"gave back {listed(names)}")
             case _:
                 self._node.ray.order(action)
@@ -275,9 +297,10 @@ class Head:
     async def _start_own(self, own: Member) -> None:
         try:
             await self._run_own(own)
-        except RayrigError as error:
+        except (RayrigError, OSError) as raised:
             if self._policy.phase != "start":
                 raise
+            error = raised if isinstance(raised, RayrigError) else RayrigError(str(raised))
             self._decide(events.Lost(own, failure_of(error, self._agent.phase, self._agent.host), stays=True))
 
     async def _run_own(self, own: Member) -> None:
@@ -316,7 +339,9 @@ class Head:
         policy, channel = self._policy, self._board.channel_of(member)
         assert self._board.dashboard and policy.ray_address
         may_outlive_us = self._recorder.record.route.is_submitted and outlives_a_node(self._settings)
-        needs_deputies = policy.may_run_again or may_outlive_us
+        is_a_deputy = (policy.may_run_again or may_outlive_us) and member in self._members.deputies
+        # The channel is not encrypted, and a command may hold a secret.
+        record = replace(self._recorder.record.without_secrets, command=(), state="running", hosts=(self._agent.host,))
         start = messages.Start(
             share=None if member.is_spare else member.share,
             cluster=self._ticket.name,
@@ -325,7 +350,7 @@ class Head:
             sealed_token=channel.mask(bytes.fromhex(self._contact.secret)),
             dashboard_port=self._board.dashboard.port,
             attempt=policy.attempt,
-            deputy_of=self._agent.host if needs_deputies and member in self._members.deputies else None,
+            watches=record if is_a_deputy else None,
         )
         channel.send(start)
 
@@ -367,7 +392,7 @@ class Head:
         if is_first:
             agent.in_background(self._ledger.run(self._status))
             agent.in_background(self._liaison.follow(self._policy.clock))
-        agent.in_background(self._run_command(time.time() - self._began_at, is_first=is_first))
+        agent.in_background(self._run_command(steady_time() - self._began_at, is_first=is_first))
 
     async def _run_command(self, start_seconds: float, *, is_first: bool) -> None:
         agent, attempt = self._agent, self._policy.attempt
@@ -416,7 +441,7 @@ class Head:
             self._decide(events.StacksShown(ending))
 
     async def _stop_attempt(self, ending: Ending) -> None:
-        agent, self._began_at = self._agent, time.time()
+        agent, self._began_at = self._agent, steady_time()
         agent.console.say(summary.cut_short_line(ending, self._policy.attempt))
         stopping = agent.stop_command(_PARTING_SECONDS) if ending.reason == "node-lost" else agent.stop_command()
         await asyncio.gather(stopping, self._board.gather_logs(_LOG_SECONDS / 4))

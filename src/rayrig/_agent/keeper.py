@@ -4,10 +4,10 @@ The keeper is the one that the user started. It forks the agent, passes signals 
 """
 
 import asyncio
-import contextlib
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -19,13 +19,17 @@ from rayrig._agent.agent import Agent, Role
 from rayrig._agent.console import Console
 from rayrig._agent.signals import ROLL_CALL, heeded_signals
 from rayrig._errors import RayrigError
-from rayrig._host import commands, files, limits, processes, records
+from rayrig._host import commands, files, leftovers, limits, processes, records, run_log
 from rayrig._host.network import host_name
+from rayrig._log import passed_over
+from rayrig._model import recovery
 from rayrig._model.ending import ENDING_SIGNALS, Ending
 from rayrig._model.failure import CLUSTER_FAILED, Failure, failure_of
 from rayrig._model.record import ClusterRecord
 from rayrig._model.ticket import Ticket
 from rayrig._say import say, warn
+
+_SWEEP_SECONDS = 10
 
 
 def keep(ticket: Ticket, console: Console) -> int:
@@ -35,6 +39,7 @@ def keep(ticket: Ticket, console: Console) -> int:
         scratch = files.make_scratch(ticket.settings.temp_dir)
     except RayrigError as error:
         return _fail(ticket, console, failure_of(error, "inspect", host))
+    leftovers.own(scratch)
     limits.raise_soft_limits()
     processes.adopt_orphans()
     not_ours = [child.pid for child in processes.descendants()]  # from before an `exec`, such as a `tee`
@@ -49,10 +54,12 @@ def keep(ticket: Ticket, console: Console) -> int:
         os._exit(_be_the_agent(ticket, console, scratch, from_keeper, heeded))
     os.close(from_keeper)
     heard: set[int] = set()
+    # It starts while signals are blocked, so that they go on waking this thread.
+    (sweeping := threading.Thread(target=_sweep, args=(scratch.parent, scratch.resolve().parent), daemon=True)).start()
 
     def pass_on(number: int, _: object) -> None:
         heard.add(number)
-        with contextlib.suppress(OSError):
+        with passed_over(OSError):
             os.write(to_agent, bytes([number]))
 
     for number in [*heeded, ROLL_CALL]:
@@ -60,6 +67,7 @@ def keep(ticket: Ticket, console: Console) -> int:
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [*heeded, ROLL_CALL])
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     if status >= 0:
+        sweeping.join(0 if heard else _SWEEP_SECONDS)  # the next start takes over what is left
         return status
     processes.kill_descendants(spare=not_ours)
     _clear_away(scratch, host)
@@ -82,9 +90,13 @@ def _fail(ticket: Ticket, console: Console, failure: Failure, *, is_called_off: 
         record = record.ended(ending, is_called_off=is_called_off or record.is_called_off)
         return replace(record, is_provisional=record.route.is_submitted or (bool(liaison) and record.is_owed_a_restart))
 
-    if records.update(ticket.record, ended).is_owed_a_restart and liaison:
+    record = records.update(ticket.record, ended)
+    run_log.note(record, "Ended", f"{failure.host}: {failure.cause}")
+    step = recovery.decide(record, recovery.Observation.of_a_gone_head(ticket.placement.attempt))
+    if liaison and isinstance(step, recovery.Requeue):
+        run_log.note(record, "Call", f"asking the scheduler: requeue {failure.host}")
         try:
-            commands.run([*liaison, "requeue", failure.host])
+            commands.run([*liaison, "requeue", failure.host], seconds=commands.PATIENCE_SECONDS)
         except RayrigError as error:
             warn(error.message)
     return failure.status
@@ -97,6 +109,7 @@ def _be_the_agent(ticket: Ticket, console: Console, scratch: Path, keeper: int, 
         return await agent.play(_role_of(agent))
 
     try:
+        leftovers.own(scratch)
         processes.adopt_orphans()
         # Not asyncio.run(): the process is about to end, and tidying its tasks would only take time.
         return asyncio.new_event_loop().run_until_complete(play())
@@ -107,6 +120,13 @@ def _be_the_agent(ticket: Ticket, console: Console, scratch: Path, keeper: int, 
         processes.kill_descendants()
         processes.reap()
         _clear_away(scratch, ticket.label or host_name())
+
+
+def _sweep(*places: Path) -> None:
+    """Remove the temp folders of dead runs, which may hold many GB of spilled objects. Programs' files are kept."""
+    for folder in leftovers.abandoned_in(*places):  # a link first, which then goes with its folder
+        if news := salvage.clear_away(folder):
+            say(f"of an earlier run that was killed on {host_name()}: {news}")
 
 
 def _clear_away(scratch: Path, host: str) -> None:

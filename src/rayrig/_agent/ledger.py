@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from rayrig._agent.members import Member
 from rayrig._host import sample_file
+from rayrig._host.steady import steady_time
 from rayrig._model.node import Demand
 from rayrig._model.samples import Begin, End, NodeSeen, Period, SampledGpu, SampleLine, Tally, describe_hours
 from rayrig._model.status import ClusterStatus, GpuUse, Hours, NodeStatus, TypeTotal
@@ -65,7 +66,7 @@ class Ledger:
         """From the moment the cluster is up."""
         self._status = status
         while not self._is_closed:
-            self.count([*status().nodes, *self._idle()], time.time())
+            self.count([*status().nodes, *self._idle()], steady_time())
             await asyncio.sleep(_INTERVAL)
 
     def count(self, nodes: Sequence[NodeStatus], now: float) -> None:
@@ -118,7 +119,7 @@ class Ledger:
     def close(self) -> str | None:
         """The run's last line, if it has one."""
         if self._status:
-            self.count([*self._status().nodes, *self._idle()], time.time())
+            self.count([*self._status().nodes, *self._idle()], steady_time())
         self._is_closed = True
         if not self._file:
             return next(iter(describe_thrift(self._given_back, None)), None)

@@ -3,24 +3,29 @@
 import asyncio
 import itertools
 import math
-import time
 from collections.abc import Callable
 
 import msgspec
 
 from rayrig._agent.agent import Agent
 from rayrig._agent.clock import Clock
+from rayrig._host import run_log
 from rayrig._host.children import output_of
+from rayrig._host.commands import PATIENCE_SECONDS
+from rayrig._host.steady import steady_time
+from rayrig._host.threads import in_thread
 from rayrig._links.messages import Errand, ErrandDone
 from rayrig._model.placement import JobNews
+from rayrig._model.record import ClusterRecord
 
 _ANSWER_SECONDS = 20
 _LOOK_SECONDS = 60
 _LEAD_SECONDS = 3
-_GIVING_UP_SECONDS, _GIVING_UP_LOOK_SECONDS = 1800, 15  # Slurm takes five minutes as a rule
 
 
 class Liaison:
+    """Calls the scheduler from inside a job."""
+
     def __init__(self, agent: Agent, hear: Callable[[JobNews], None] = lambda news: None) -> None:
         self._hear, agent.on_errand_done = hear, self._on_done
         self._agent, self._command = agent, agent.ticket.placement.liaison
@@ -41,7 +46,7 @@ class Liaison:
         if settings.warn_signal and not clock.ends_at:
             self._agent.console.say("warning: --warn-signal has no effect before a time limit, since the job has none")
         while self._command:
-            soon = time.time() + _LEAD_SECONDS
+            soon = steady_time() + _LEAD_SECONDS
             longest = _LOOK_SECONDS if self._gives_notice else math.inf
             await asyncio.sleep(min(longest, clock.next_moment(soon + 1) - soon))
             await self.ask()
@@ -70,18 +75,25 @@ class Liaison:
 
     async def is_in_grace_time(self) -> bool:
         news = await self.ask()
-        return bool(news and news.is_preempted and news.is_running and time.time() < (news.ends_at or 0))
+        return bool(news and news.is_preempted and news.is_running and steady_time() < (news.ends_at or 0))
 
-    async def sees_the_head_given_up(self, is_back: Callable[[], bool]) -> bool:
-        """False if it comes back or the job ends first, or if the scheduler keeps that host."""
-        ask_at, deadline = 0.0, time.monotonic() + _GIVING_UP_SECONDS
-        while self._command and (now := time.monotonic()) < deadline and not (self._agent.was_signalled or is_back()):
-            if now >= ask_at:
-                news, ask_at = await self.ask(), now + _GIVING_UP_LOOK_SECONDS
-                if news and (news.is_headless or not news.is_running):
-                    return news.is_running
-            await asyncio.sleep(0.25)
-        return False
+    async def insist(self, *words: str, record: ClusterRecord | None = None) -> str:
+        """Run a call that must not be lost, for as long as the scheduler is away, and log it with the run.
+
+        Once we have been told to end, it gets no longer than any other. Returns why it has failed.
+        """
+        record = self._agent.recorder.record if self._agent.recorder and not record else record
+        if record:  # first, since a requeue may end us at once
+            noting = in_thread(run_log.note, record, "Call", f"asking the scheduler: {' '.join(words)}")
+            await asyncio.wait([noting], timeout=1)
+        call = asyncio.ensure_future(self.run(*words, seconds=PATIENCE_SECONDS))
+        while not (await asyncio.wait([call], timeout=_ANSWER_SECONDS))[0]:
+            if self._agent.was_signalled:
+                call.cancel()
+                return "the scheduler has not answered"
+        if record and call.result():
+            in_thread(run_log.note, record, "Refusal", call.result())
+        return call.result()
 
     async def _wait_for_a_signal(self) -> None:
         if self._command:

@@ -1,7 +1,6 @@
 """This host's part in a cluster, the same for the head and the workers."""
 
 import asyncio
-import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -27,7 +26,9 @@ from rayrig._gpus.products import type_names
 from rayrig._host import limits, origin
 from rayrig._host.environ import changed
 from rayrig._host.network import host_of
+from rayrig._host.steady import steady_time
 from rayrig._host.threads import in_thread
+from rayrig._log import passed_over
 from rayrig._model.failure import Failure
 from rayrig._model.gpu import Gpu
 from rayrig._model.node import NodeSpec, NodeUp
@@ -141,7 +142,7 @@ class Node:
         """End this node's Ray, and move what the program has left to where it lasts."""
         self.stand_by()
         async with self._keeping:
-            with contextlib.suppress(OSError, RayrigError):  # the move will meet it too
+            with passed_over(OSError, RayrigError):  # the move will meet it too
                 copy, place = await in_thread(self._files.written_copy), await in_thread(self._files.prepare)
                 tell(FilesKept(place and storable(place), copy=copy))
                 if not place:
@@ -251,7 +252,7 @@ class Node:
         return {**self._variables(node, size.gpus), **encryption, **elsewhere}, arguments
 
     def _tenure(self) -> Tenure | None:
-        ticket, placement, now = self._ticket, self._ticket.placement, time.time()
+        ticket, placement, now = self._ticket, self._ticket.placement, steady_time()
         if not placement.job_id or ticket.role == "driver":
             return None
         ends = [it for it in (placement.ends_at, self._settings.time and now + self._settings.time) if it]

@@ -25,6 +25,7 @@ from rayrig._model.ending import CUT_SHORT, SIGNAL_LAG, TERMINATED, Ending
 from rayrig._model.failure import Failure, failure_of
 from rayrig._model.node import Demand, Drained, GcsUp
 from rayrig._model.placement import JobNews
+from rayrig._model.record import ClusterRecord
 from rayrig._model.shape import Shape
 from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import Checked, GivenBack, Reshape, RollCall, Stop, StopProgram, Trouble, Watch
@@ -37,6 +38,8 @@ _AFTERMATH_SECONDS = 120  # a command that fails this soon after a loss has fail
 
 
 class Policy:
+    """The state machine of a cluster, from the meeting of its nodes to the end of its last attempt on them."""
+
     def __init__(self, ticket: Ticket, host: str, now: float) -> None:
         self._ticket, self._settings, self._host = ticket, ticket.settings, host
         self.members, self.clock = Members(ticket.placement), Clock(ticket, host, now)
@@ -45,7 +48,7 @@ class Policy:
         self.attempt = ticket.attempt
         self.ray_address: str | None = None
         self.was_asked_to_stop = False
-        self._wants_requeue = False
+        self._is_cut_short = False  # and the nodes in hand will not do for another attempt
         self.at_fault: set[str] = set()  # the hosts that have failed this attempt
         self._gate, self._gatherings = Gate(self.members), Gatherings(self.members)
         self._growth, self.release = Growth(ticket, self.members), Release(ticket, self.members, self._dismiss)
@@ -66,11 +69,12 @@ class Policy:
         """By the user, perhaps after the ending. A restart would undo that."""
         return self.was_asked_to_stop or (was_signalled and not self.clock.is_past_the_jobs_end(now))
 
-    def is_to_be_requeued(self, ending: Ending, now: float, *, was_signalled: bool = False) -> bool:
-        """`ending` is the last word."""
-        if ending.reason == "cancelled" or self.is_called_off(now, was_signalled=was_signalled):
-            return False
-        return self.may_run_again and (self._wants_requeue or ending.reason in CUT_SHORT)
+    def concluded(self, record: ClusterRecord, ending: Ending, now: float, *, was_signalled: bool) -> ClusterRecord:
+        """The record with this last word, and with all that `recovery.decide` needs to know of it."""
+        is_called_off = self.is_called_off(now, was_signalled=was_signalled)
+        return record.ended(
+            ending, is_called_off=is_called_off, is_hung=self._is_cut_short and ending.reason == "stalled"
+        )
 
     def decide(self, event: Event, now: float) -> list[Action]:
         actions = list(self._gatherings.decide(event, now))
@@ -285,7 +289,7 @@ class Policy:
         yield from self._gate.remarks(chosen)
         must_leave_a_broken_gpu = last and self._has_a_queue and not self._gate.has_replaced_the_damaged(chosen)
         if len(chosen) < self._fewest or must_leave_a_broken_gpu:
-            self._wants_requeue = self.may_run_again and (bool(last) or self.attempt > 1)
+            self._is_cut_short = bool(last)
             if last:
                 yield last
             assert self._last_loss
@@ -335,10 +339,7 @@ class Policy:
             yield from self._end_for(failure, now) if stays else [Ending.of_failure(failure)]
             return
         if member.is_optional:
-            if member.up and not member.join.driver_only:
-                yield events.Say(f"a node has left: {failure}")
-            yield from self._growth.note_loss(member, str(failure), now)
-            yield self._dismiss(member)
+            yield from self._lose_an_added_node(member, failure, now)
             return
         was_at_work = not (member.is_spare or is_between_attempts)
         self._take_out(member, stays=stays)
@@ -351,6 +352,16 @@ class Policy:
             yield self._dismiss(member)
         elif self.ray_address:
             yield events.StartNode(member)  # as a spare, which ends what is left of its Ray
+
+    def _lose_an_added_node(self, member: Member, failure: Failure, now: float) -> Iterator[Action]:
+        """The cluster goes on without it. But if the command fails of that, the fault is not its own."""
+        if was_at_work := bool(member.up and not member.join.driver_only):
+            self._last_loss = (failure, now)
+            yield events.Say(f"a node has left: {failure}")
+        yield from self._growth.note_loss(member, str(failure), now)
+        yield self._dismiss(member)
+        if was_at_work and self.phase == "judge":
+            yield from self._end_for(failure, now)
 
     def _lose_all(self, late: list[Member], cause: str, remedy: str, now: float) -> Iterator[Action]:
         if late and (self._settings.spares or self.phase in ("check", "judge")):
@@ -428,7 +439,7 @@ class Policy:
             self.clock.stop_running()
             self._last_ending = ending
             self._unanswered = {*self.members.employed}
-            yield from (events.Send(member, RollCall()) for member in self._unanswered)
+            yield from (events.Send(member, RollCall()) for member in self.members.employed)
 
     def _close_roll_call(self, now: float) -> Iterator[Action]:
         assert self._last_ending
@@ -448,7 +459,7 @@ class Policy:
         if self.release.has_unseated and len(self.members.seated) + len(self.members.gone) < self._fewest:
             is_possible_here = False
         if not (self.may_run_again and is_possible_here):
-            self._wants_requeue = self.may_run_again
+            self._is_cut_short = True
             yield (self._last_ending or ending) if self.phase in ("stop", "check") else ending
             return
         # A scheduler that cancels the job ends its nodes first, so we leave its signal the time to come.

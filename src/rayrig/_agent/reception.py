@@ -14,6 +14,7 @@ from rayrig._agent.dashboard import Dashboard
 from rayrig._agent.members import Members
 from rayrig._agent.node import Node
 from rayrig._errors import RayrigError
+from rayrig._log import passed_over
 from rayrig._model.node import Users
 from rayrig._model.shape import Answer, Shape, Wish
 
@@ -39,7 +40,7 @@ class Reception:
         self._server = await asyncio.start_unix_server(self._serve, reception_in(self._agent.scratch), limit=16 << 20)
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.TimeoutError, asyncio.CancelledError):
+        with contextlib.closing(writer), passed_over(OSError, asyncio.TimeoutError, asyncio.CancelledError):
             line = await asyncio.wait_for(reader.readline(), _WISH_SECONDS)
             async with self._turn:
                 try:

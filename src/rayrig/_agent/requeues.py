@@ -43,7 +43,7 @@ class Requeues:
         return news.is_running and not (news.is_preempted and self._agent.was_terminated)
 
     async def forbid(self) -> None:
-        await self._liaison.run("forbid-requeue")
+        await self._liaison.insist("forbid-requeue")
 
     async def _allow(self) -> None:
         async with self._allowing:

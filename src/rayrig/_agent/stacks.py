@@ -15,6 +15,7 @@ from rayrig._adapter.hooks.stack_dumps import SIGNAL
 from rayrig._agent.agent import Agent
 from rayrig._host import processes
 from rayrig._host.children import output_of
+from rayrig._log import passed_over
 from rayrig._model.stacks import Frame, Stack
 from rayrig._model.text import storable
 
@@ -113,7 +114,7 @@ def _can_dump(process: psutil.Process) -> bool:
 
 
 async def _own_dump(process: psutil.Process, path: Path) -> Threads:
-    with contextlib.suppress(OSError, psutil.Error):
+    with passed_over(OSError, psutil.Error):
         if _can_dump(process):
             os.truncate(path, 0)
             process.send_signal(SIGNAL)

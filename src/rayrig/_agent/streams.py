@@ -1,7 +1,6 @@
 """The command's stdin, stdout and stderr, where they cannot simply be ours."""
 
 import asyncio
-import contextlib
 import fcntl
 import os
 import select
@@ -15,6 +14,7 @@ from typing import Any
 from rayrig._host.output import CHUNK_BYTES
 from rayrig._host.processes import die_with_parent
 from rayrig._host.threads import in_thread
+from rayrig._log import passed_over
 
 Write = Callable[[bytes], None]
 TAIL_BYTES = 1 << 20
@@ -87,7 +87,7 @@ class Streams:
         for handle in (source, self._is_done):
             waiting.register(handle, select.POLLIN)
         # A terminal's end is an error, and a reader that has gone is passed on as SIGPIPE.
-        with open(source, "rb", buffering=0) as reader, contextlib.suppress(OSError):
+        with open(source, "rb", buffering=0) as reader, passed_over(OSError):
             while left > 0 and source in (ready := dict(waiting.poll())) and (data := reader.read(CHUNK_BYTES)):
                 left -= len(data) if self._is_done in ready else 0
                 tail += data

@@ -3,7 +3,6 @@
 import asyncio
 import dataclasses
 import os
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -11,6 +10,7 @@ import msgspec
 from rayrig._agent import events
 from rayrig._agent.agent import Agent
 from rayrig._agent.liaison import Liaison
+from rayrig._host.steady import steady_time
 from rayrig._model.launch import Launch
 from rayrig._model.shape import NodeSize
 from rayrig._settings import Settings
@@ -27,7 +27,7 @@ class Supplier:
 
     async def add(self, order: events.AddNodes, like: NodeSize, ends_at: float | None) -> None:
         assert self._agent.recorder
-        settings = self._settings_for(order.nodes, like, ends_at and ends_at - time.time())
+        settings = self._settings_for(order.nodes, like, ends_at and ends_at - steady_time())
         cluster, self._has_asked = self._agent.recorder.record, True
         launch = Launch(id=order.launch, name=cluster.name, settings=settings, joins=True, only_for=cluster.id)
         match await self._run("add", os.getcwd(), given=launch.encode()):
@@ -47,7 +47,7 @@ class Supplier:
             self._agent.console.say(f"warning: {trouble}")
 
     async def shrink(self, order: events.Shrink) -> None:
-        trouble = await self._liaison.run("shrink", order.job, *order.nodes, seconds=_ANSWER_SECONDS)
+        trouble = await self._liaison.insist("shrink", order.job, *order.nodes)
         self._decide(events.Shrunk(trouble or None))
 
     async def _run(self, *words: str, given: str = "") -> dict[str, str] | str:

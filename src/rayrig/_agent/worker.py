@@ -1,47 +1,44 @@
 """Every rank but the first: it finds the head, runs a Ray node, and does as it is told."""
 
 import asyncio
-import contextlib
 import signal
 from collections.abc import Awaitable
 
-from rayrig._agent import logs, summary
+from rayrig._agent import logs, standby, summary
 from rayrig._agent.agent import Agent
 from rayrig._agent.clock import out_of_time
 from rayrig._agent.dashboard import Gateway
-from rayrig._agent.liaison import Liaison
 from rayrig._agent.members import rank_seat
 from rayrig._agent.node import Node
 from rayrig._errors import RayrigError
-from rayrig._host import records
 from rayrig._host.network import host_of, is_loopback, own_addresses
-from rayrig._host.threads import in_thread
 from rayrig._links.messages import Ready
+from rayrig._log import passed_over
 from rayrig._model.ending import Ending
 from rayrig._model.failure import Failure
-from rayrig._model.record import Contact
+from rayrig._model.record import ClusterRecord, Contact
 from rayrig._model.shape import Shape
 from rayrig._rendezvous import meeting, messages
 from rayrig._rendezvous.channel import Channel
-from rayrig._rendezvous.dial import UnreachableError, dial
 from rayrig._rendezvous.messages import LogsSent, Report, Reshape, SendLogs, Start, Stop, Trouble
 from rayrig._units import format_duration
 
 _VERDICT_SECONDS = 60
 _NOTICE_SECONDS = 10
 _REPORT_SECONDS = 3
-_CANCEL_TRIES = 5
 
 
 class Worker:
+    """The role of every node but the head."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent, self._ticket = agent, agent.ticket
         self._node: Node | None = None
         self._channel: Channel | None = None
         self._gateway: Gateway | None = None
         self._is_ready = self._was_orphaned = False
-        self._may_run_again, self._token = False, ""
-        self._deputy_of: str | None = None
+        self._token = ""
+        self._watched: ClusterRecord | None = None
         self._starting: asyncio.Task[None] | None = None
         self._is_notice: asyncio.Future[bool] | None = None
         self._verdict: asyncio.Future[Stop | None] = asyncio.get_running_loop().create_future()
@@ -69,8 +66,8 @@ class Worker:
         if self._node:
             self._node.ray.kill()
         verdict = await self._report(ending)
-        if self._deputy_of and (self._was_orphaned or (ending.failure and not self._verdict.done())):
-            await self._stand_in_for(self._deputy_of)
+        if self._watched and self._channel and (self._was_orphaned or (ending.failure and not self._verdict.done())):
+            await standby.stand_in(agent, self._watched, self._head(self._channel, self._token), self._has_been_stopped)
         if self._node:  # if the head has not asked, or has not waited
             await self._node.keep_files(lambda kept: None)
         await agent.close_links()
@@ -92,7 +89,7 @@ class Worker:
         """The user is reading the head's output. But this very trouble may keep us from the head."""
         say, text = self._agent.console.say, f"error: {self._agent.host}: {error}"
         saying = asyncio.get_running_loop().call_later(_REPORT_SECONDS, say, text)
-        with contextlib.suppress(RayrigError):
+        with passed_over(RayrigError):
             await self._connect()
         saying.cancel()
 
@@ -147,34 +144,8 @@ class Worker:
         await asyncio.wait([answer := self._is_notice], timeout=_NOTICE_SECONDS)
         return answer.done() and answer.result()
 
-    async def _stand_in_for(self, head: str) -> None:
-        """A head that is merely out of our reach may be at work, so then the scheduler has to say that it is gone."""
-        assert self._channel
-        try:
-            (await dial(self._head(self._channel, self._token), _NOTICE_SECONDS)).close()
-            return
-        except UnreachableError as error:
-            is_dead = error.refused
-        liaison = Liaison(self._agent)
-        if self._may_run_again:
-            if is_dead or await liaison.sees_the_head_given_up(self._has_been_stopped):
-                await liaison.run("requeue", head)
-            return
-        for _ in range(_CANCEL_TRIES):  # once the record says that it has ended, nobody else will try
-            if not await liaison.sees_the_head_given_up(self._has_been_stopped):
-                return
-            await asyncio.wait([in_thread(self._record_the_loss_of, head)], timeout=_REPORT_SECONDS)
-            if not await liaison.run("cancel"):
-                return
-
     def _has_been_stopped(self) -> bool:
         return self._verdict.done() and self._verdict.result() is not None
-
-    def _record_the_loss_of(self, head: str) -> None:
-        """Or it would count as the user's cancellation."""
-        with contextlib.suppress(RayrigError):
-            if (record := records.load(self._ticket.name)) and record.route.job_id == self._ticket.placement.job_id:
-                records.update(record, lambda it: it.ended(Ending.of_a_host_given_up(head)))
 
     def _head(self, channel: Channel, token: str) -> Contact:
         key = meeting.key_of(self._ticket)
@@ -183,11 +154,11 @@ class Worker:
     async def _start(self, channel: Channel, start: Start) -> None:
         agent, node = self._agent, self._node
         assert node
-        self._deputy_of = start.deputy_of
+        self._watched = start.watches
         token = self._token = channel.mask(start.sealed_token).hex()
         if self._ticket.placement.liaison and not self._ticket.joins:
             agent.is_notice = lambda: self._ask_if_notice(channel)
-        may_stay = self._may_run_again = start.attempt <= agent.settings.restarts
+        may_stay = start.attempt <= agent.settings.restarts
         node.on_ray_down = (lambda failure: channel.send(messages.RayIsDown(failure))) if may_stay else agent.fail
         if start.share is None:
             node.stand_by()

@@ -1,6 +1,5 @@
 """Inside a job of OpenPBS, PBS Professional or Torque."""
 
-import contextlib
 import re
 import time
 from collections import Counter, defaultdict
@@ -10,6 +9,7 @@ from rayrig._allocation import hostfiles
 from rayrig._allocation.variables import optional_number, required
 from rayrig._errors import RayrigError
 from rayrig._host import commands
+from rayrig._log import passed_over
 from rayrig._model.placement import Grant, Placement, RemoteStart
 
 
@@ -23,7 +23,7 @@ def detect(environ: Mapping[str, str]) -> Placement:
         raise hostfiles.one_of_many("pbsdsh or pbs_tmrsh")
     job_id, slots = environ["PBS_JOBID"], hostfiles.read_slots(required(environ, "PBS_NODEFILE", "PBS_JOBID"))
     job: dict[str, str] = {}
-    with contextlib.suppress(RayrigError):
+    with passed_over(RayrigError):
         job = next(iter(parse_jobs(commands.run(["qstat", "-f", job_id], environ=environ)).values()), {})
     told = _by_listed_name(parse_grants(job), list(slots))
     doubt = "qstat does not say what this job has on each host, so its CPUs may be undercounted; --cpus sets them"

@@ -1,6 +1,5 @@
 """slurm_job ERRAND [WORD...]: what a running job asks of Slurm about itself. See `_agent/liaison.py`."""
 
-import contextlib
 import os
 import signal
 import sys
@@ -17,6 +16,7 @@ from rayrig._allocation.slurm_exclusions import changes_to_avoid
 from rayrig._errors import RayrigError
 from rayrig._host import commands
 from rayrig._host.environ import changed
+from rayrig._log import passed_over
 from rayrig._model.placement import JobNews
 from rayrig._units import parse_duration
 
@@ -55,11 +55,11 @@ def _requeue(at_fault: Sequence[str]) -> None:
     job, changes = _job(), []
     if not news_of(job).is_a_batch_job:
         raise RayrigError("Slurm requeues only batch jobs")
-    with contextlib.suppress(RayrigError):
+    with passed_over(RayrigError):
         changes = changes_to_avoid({*at_fault}, job, int(os.environ.get("SLURM_JOB_NUM_NODES") or 0), _ask)
     if not _has_been_requeued(job):
         _ask_for_a_requeue("Incomplete")  # it does nothing to a job that has ended
-        with contextlib.suppress(RayrigError):  # at once, since Slurm kills us when the script has ended
+        with passed_over(RayrigError):  # at once, since Slurm kills us when the script has ended
             _update(*changes)
         job = _job()
     if not _has_been_requeued(job):
@@ -81,7 +81,7 @@ def _ask_for_a_requeue(*options: str) -> None:
 def _is_cancelled(job: dict[str, str]) -> bool:
     """While any of its processes lives, a job that has ended shows as COMPLETING. The JSON says how it ended."""
     if job.get("JobState") == "COMPLETING":
-        with contextlib.suppress(RayrigError, msgspec.DecodeError, LookupError):  # there is none before 23.11
+        with passed_over(RayrigError, msgspec.DecodeError, LookupError):  # there is none before 23.11
             whole_array = msgspec.json.decode(_ask("scontrol", "--json", "show", "job", _id()))["jobs"]
             return any("CANCELLED" in it["job_state"] for it in whole_array if str(it["job_id"]) == job["JobId"])
         return job.get("Reason") == "None" and not news_of(job).is_preempted  # any other ending leaves a reason
@@ -109,7 +109,7 @@ def _wait_for_a_signal() -> None:
 
 def _be_a_step() -> None:
     """It ends with its stdin, or at once if the signal came before there was a step to get it."""
-    with contextlib.suppress(RayrigError):
+    with passed_over(RayrigError):
         if news_of(_job()).is_preempted:
             return
     os.execvp("cat", ["cat"])
@@ -131,7 +131,8 @@ def _update(*changes: str) -> None:
 
 
 def _ask(*argv: str) -> str:
-    return commands.run(argv, environ=slurm.for_asking(argv[0], os.environ))
+    """Whoever has started this call ends it when they have waited long enough."""
+    return commands.run_patiently(argv, slurm.for_asking(argv[0], os.environ))
 
 
 def main(errand: str, *words: str) -> None:

@@ -18,7 +18,7 @@ _SECTIONS = {
     "Run a job": ("run",),
     "A cluster that stays": ("up", "exec", "join", "ls", "logs", "dashboard", "down"),
     "GPUs": ("gpus", "status", "top", "report"),
-    "When something is wrong": ("doctor", "compat"),
+    "When something is wrong": ("show", "doctor", "compat"),
     "More": ("rllib", "completion"),
 }
 _HIDDEN = ("far-end",)

@@ -41,7 +41,7 @@ class FarCommand:
             if self._is_asked_for:
                 site = self._usual
             else:
-                site, name = self._hosts.locate(name, self._usual, ended=self._verb in ("logs", "report"))
+                site, name = self._hosts.locate(name, self._usual, ended=self._verb in ("logs", "report", "show"))
             return self._there(site, name) if site else self._here()
 
     def _there(self, site: Site, name: str | None) -> Any:

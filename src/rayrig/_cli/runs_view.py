@@ -1,4 +1,4 @@
-"""Runs as `rayrig ls` shows them."""
+"""Runs as `rayrig ls` and `rayrig show` show them."""
 
 import shlex
 import shutil
@@ -6,10 +6,12 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import click
+
 from rayrig._cli.common import print_table
 from rayrig._clusters.summary import Summary
 from rayrig._model.text import printable
-from rayrig._units import format_duration
+from rayrig._units import format_duration, listed
 
 _LEAST_FOR_THE_COMMAND = 12
 
@@ -23,16 +25,50 @@ def print_living(runs: Sequence[Summary]) -> None:
 
 
 def print_history(runs: Sequence[Summary]) -> None:
-    """The command gets the width that is left. Names are shortened only where it would get too little."""
+    """The command gets the width that is left. A name is never cut, since it is there to be typed."""
     headings = ["NAME", "STARTED", "TOOK", "OUTCOME", "GPU-H", "WHAT"]
     rows = [[run["name"], _when(run), _took(run), _outcome(run), _hours(run["gpu_hours"]), _what(run)] for run in runs]
     _add_via(headings, rows, runs, -1)
-    name_width, *widths, _ = (max(map(len, column)) for column in zip(headings, *rows, strict=True))
+    *widths, _ = (max(map(len, column)) for column in zip(headings, *rows, strict=True))
     room = max(80, shutil.get_terminal_size().columns) - sum(widths) - 2 * (len(headings) - 1)
-    name_width = min(name_width, room - _LEAST_FOR_THE_COMMAND)
-    print_table(
-        headings, ([_cut(name, name_width), *rest, _cut(what, room - name_width)] for name, *rest, what in rows)
+    print_table(headings, ([*rest, _cut(what, max(room, _LEAST_FOR_THE_COMMAND))] for *rest, what in rows))
+
+
+def print_story(run: Summary) -> None:
+    """Of one run, whose summary also has its settings, commit and events."""
+    facts = {
+        "name": run["name"],
+        "outcome": _outcome(run),
+        "command": shlex.join(run["command"]),
+        "folder": run["folder"],
+        "commit": run["commit"],
+        "settings": shlex.join(run["settings"]),
+        "job": run["job_id"],
+        "logs": run["logs"],
+        "files": ", ".join(run["files"]),
+    }
+    click.echo("".join(f"{name:10}{printable(value)}\n" for name, value in facts.items() if value))
+    attempts = (
+        [
+            number,
+            _moment(it["started_at"]),
+            _moment(it["ended_at"]),
+            it["reason"],
+            it["exit_status"],
+            listed(it["hosts"]) if it["hosts"] else None,
+        ]
+        for number, it in enumerate(run["attempts"], start=1)
     )
+    print_table(["ATTEMPT", "STARTED", "ENDED", "OUTCOME", "STATUS", "HOSTS"], attempts)
+    if told := [it for it in run["events"] if it["text"]]:
+        click.echo()
+        print_table(
+            ["WHEN", "SEEN ON", "WHAT"], ([_moment(it["time"]), it["host"], printable(it["text"])] for it in told)
+        )
+
+
+def _moment(seconds: float | None) -> str | None:
+    return time.strftime("%m-%d %H:%M:%S", time.localtime(seconds)) if seconds else None
 
 
 def _add_via(headings: list[str], rows: list[list[Any]], runs: Sequence[Summary], place: int) -> None:

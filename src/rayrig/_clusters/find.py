@@ -100,6 +100,9 @@ def _named(name: str, ended: bool) -> Sighting:
 
 
 def _resumed(holder: ClusterRecord, record: ClusterRecord) -> ClusterRecord:
+    # A requeue cannot be made to depend on the attempt, so one from a slow watcher may come after a later one's end.
+    if holder.restarts and holder.route.is_submitted and holder.is_over and holder.reason in ("finished", "failed"):
+        raise RayrigError(f"{holder.name} has {holder.reason} already", status=holder.exit_status or 0)
     # A submitter that was killed as sbatch ran has left a record that looks ended.
     attempt = max(record.attempt, holder.attempt + (holder.reason == "unknown"))
     if attempt > holder.attempt:
@@ -107,4 +110,5 @@ def _resumed(holder: ClusterRecord, record: ClusterRecord) -> ClusterRecord:
     elif record.number > holder.number and record.earlier:  # its launcher has begun another attempt
         holder = replace(holder, number=record.number, earlier=record.earlier)
     kept = {it: getattr(holder, it) for it in ("id", "created_at", "attempt", "number", "earlier", "logs", "files")}
+    kept["settings"] = holder.settings or record.settings  # a job is not told those that only its submission needs
     return replace(record, **kept, route=replace(record.route, launcher=holder.route.launcher))

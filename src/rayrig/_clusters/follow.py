@@ -7,16 +7,20 @@ from collections.abc import Iterator
 
 from rayrig import _schedulers
 from rayrig._clusters.sight import Sighting, job_states, look_at
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._host import records
+from rayrig._errors import USAGE_STATUS, NoAnswerError, RayrigError
+from rayrig._host import records, run_log, transitions
 from rayrig._host.output import CHUNK_BYTES, Chunk, GrowingFile, Outlet
 from rayrig._host.threads import wait_for
+from rayrig._log import passed_over
+from rayrig._model import recovery
 from rayrig._model.failure import CLUSTER_FAILED
+from rayrig._model.job import JobState
 from rayrig._model.record import ClusterRecord
 from rayrig._rendezvous import control
 from rayrig._rendezvous.dial import UnreachableError
 from rayrig._rendezvous.messages import LogsSent, SendLogs
 from rayrig._say import say, warn
+from rayrig._schedulers.protocol import Scheduler
 from rayrig._units import count, format_duration
 
 _LONGEST_PAUSE = 15  # between questions to a scheduler, which all users share
@@ -27,6 +31,8 @@ _LINGERING_FOR = 60
 
 
 class Follower:
+    """The one monitor of a run from outside: it tells the news, shows the output, and sees to the run's recovery."""
+
     def __init__(self, record: ClusterRecord) -> None:
         self.seen = Sighting(record)
         scheduler = _schedulers.named(record.route.scheduler) if record.route.is_submitted else None
@@ -37,27 +43,22 @@ class Follower:
         self._pause = 0.2
         self._changed_at = time.monotonic()
         self._shown_at: object = ()
+        self._scheduler, self._launches_left = scheduler, record.restarts
+        self._is_refused = False  # the scheduler will not run the job again
+        self.is_cancelled = False  # by our own user
 
     @property
     def has_gone_quiet(self) -> bool:
         """It has ended for good, and nothing of it writes any more."""
         record, phase = self.seen.record, self.seen.job and self.seen.job.phase
+        if self._scheduler and not isinstance(self._next_step(), recovery.Conclude):
+            return False
         if record.state != "ended" or not record.route.is_submitted:
             return self.seen.has_ended
         signs = [record.is_over, phase == "ending"]
-        has_had_time_to_leave = time.monotonic() - self._changed_at > _LEAVING_FOR
-        return phase == "over" or (all(signs) and has_had_time_to_leave) or (any(signs) and self.is_lingering)
-
-    @property
-    def is_lingering(self) -> bool:
-        return time.monotonic() - self._changed_at > _LINGERING_FOR
-
-    def note_requeue(self) -> None:
-        before, attempt = self.seen, self.seen.record.attempt + 1
-        record = records.update(before.record, lambda it: it.requeued(attempt) if it.attempt < attempt else it)
-        self.seen = Sighting(record)
-        self._tell_news(before)
-        self.hurry()
+        unchanged_for = time.monotonic() - self._changed_at
+        has_had_time_to_leave, is_lingering = unchanged_for > _LEAVING_FOR, unchanged_for > _LINGERING_FOR
+        return phase == "over" or (all(signs) and has_had_time_to_leave) or (any(signs) and is_lingering)
 
     def close(self) -> None:
         for file in self._files.values():
@@ -85,18 +86,75 @@ class Follower:
                 self.seen = self._asked(record)
                 longest = _LONGEST_PAUSE_FOR_OUTPUT if self._remote or not record.route.scheduler else _LONGEST_PAUSE
                 self._pause, asked_at = min(self._pause * 1.2, longest), time.monotonic()
+                self._recover()
                 self._tell_news(before)
             phase = self.seen.job and self.seen.job.phase
             if (self.seen.record.state, phase) != (before.record.state, before.job and before.job.phase):
                 self._changed_at = time.monotonic()
                 self.hurry()
-            if phase != "unknown" and self.seen.state != "unreachable":
+            is_stuck = phase == "ending" and self.seen.record.state == "ended"
+            if phase != "unknown" and not is_stuck and self.seen.state != "unreachable":
                 known_at = time.monotonic()
             elif time.monotonic() - known_at > _UNKNOWN_FOR:
                 problem = f"nothing has been known of {record.name} for {format_duration(_UNKNOWN_FOR)}"
                 raise LostSightError(problem, "It may still be running; see `rayrig ls`.", status=CLUSTER_FAILED)
             yield self.seen
             time.sleep(0.05)
+
+    def _next_step(self) -> recovery.Step:
+        record = self.seen.record
+        seen = recovery.Observation(
+            self.seen.job or JobState("unknown"),
+            is_record_current=record.has_begun or records.is_stored(record),
+            is_cancelled=self.is_cancelled or self._is_refused,
+            launches_left=self._launches_left,
+        )
+        return recovery.decide(record, seen)
+
+    def _recover(self) -> None:
+        """Do what is due, on the scheduler's fresh word. An unanswered call is due again after the next look."""
+        if not (self._scheduler and (job := self.seen.job)):
+            return
+        self.seen = self.seen._replace(record=(record := records.latest(self.seen.record)))
+        with passed_over(RayrigError):
+            match self._next_step():
+                case recovery.Wait() if record.is_over and job.attempt > record.attempt:
+                    self._note_requeue()
+                case recovery.Requeue(at_fault):
+                    self._requeue(self._scheduler, at_fault, is_over=job.phase == "over")
+                case recovery.Release():
+                    self._scheduler.release(record.route)
+                    self._launches_left -= 1
+                    say("releasing the job, which a node has failed to start")
+                case recovery.Cancel(ending):
+                    run_log.note(record, "Cancel", f"cancelling the job: {ending.failure}")
+                    self._scheduler.cancel(record.route)
+                    transitions.end(record, ending)
+                    self.hurry()
+
+    def _requeue(self, scheduler: Scheduler, at_fault: tuple[str, ...], *, is_over: bool) -> None:
+        record = self.seen.record
+        try:
+            is_requeued = scheduler.requeue(
+                record.route, at_fault, unless_ended=not is_over
+            )  # it may just be cancelled
+        except RayrigError as error:
+            run_log.note(record, "Requeue", f"cannot requeue the job: {error.message}")
+            if isinstance(error, NoAnswerError) or scheduler.states([record.route])[0].phase != "over" or not is_over:
+                raise  # another may have been quicker
+            warn(f"the job cannot run again: {error.message}")
+            is_requeued = False
+        self._is_refused = not is_requeued
+        if is_requeued and is_over:
+            self._note_requeue()
+        elif is_requeued:
+            run_log.note(record, "Requeue", "requeueing the job, whose head's host is lost")
+            self.hurry()
+
+    def _note_requeue(self) -> None:
+        self._launches_left -= not self.seen.record.has_begun
+        self.seen = Sighting(transitions.requeue(self.seen.record))
+        self.hurry()
 
     def _asked(self, record: ClusterRecord) -> Sighting:
         if record.is_over and record.route.is_submitted:  # until its job has gone, that may still write

@@ -12,12 +12,12 @@ from rayrig._clusters.verdict import settled
 from rayrig._errors import RayrigError
 from rayrig._host import lineage, records
 from rayrig._host.threads import wait_for
+from rayrig._model.job import JobState
 from rayrig._model.record import ClusterRecord
 from rayrig._model.status import ClusterStatus
 from rayrig._rendezvous import control
 from rayrig._rendezvous.dial import UnreachableError
 from rayrig._rendezvous.messages import Access, AskStatus, Status, Watch
-from rayrig._schedulers.protocol import JobState
 
 _HEADS_AT_ONCE = 32
 

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from rayrig._allocation import azureml
 from rayrig._host.network import LOOPBACK, host_name, listen, same_host
 from rayrig._host.peers import is_ours
+from rayrig._log import passed_over
 from rayrig._model.record import ClusterRecord
 from rayrig._rendezvous import control
 from rayrig._rendezvous.dial import UnreachableError
@@ -68,7 +69,7 @@ class Tunnel:
 
     async def _serve(self) -> None:
         server = await asyncio.start_server(self._forward, sock=self._listener)
-        with contextlib.closing(server), contextlib.suppress(UnreachableError):
+        with contextlib.closing(server), passed_over(UnreachableError):
             async with control.connected(self._record) as channel:
                 channel.send(Watch(bystander=True))
                 while await channel.receive():
@@ -76,7 +77,7 @@ class Tunnel:
         say(f"{self._record.name} has ended")
 
     async def _forward(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(UnreachableError):
+        with contextlib.closing(writer), passed_over(UnreachableError):
             async with control.connected(self._record) as channel:
                 # A compute instance has one user, whose calls come through the instance's proxy.
                 is_owner = is_ours(writer.get_extra_info("socket")) or azureml.published_url(os.environ, self._port)

@@ -5,8 +5,8 @@ import signal
 from msgspec.structs import asdict, replace
 
 from rayrig._model.failure import TIME_LIMIT_REACHED
+from rayrig._model.job import JobState
 from rayrig._model.record import Attempt, ClusterRecord
-from rayrig._schedulers.protocol import JobState
 
 _CLOCKS_DIFFER_BY = 30
 

@@ -26,11 +26,12 @@ from rayrig._model.record import RECORD_VERSION, ClusterRecord
 from rayrig._model.text import storable
 from rayrig._say import warn
 from rayrig._settings.fields import NAME_PATTERN
+from rayrig._settings.public import public_flags
 
 RUNS_KEPT = 1000
 RUNS_KEPT_WITH_LOGS = 100
 _RECORD, _ARCHIVE = "record.json", "archive"
-_OUR_OWN = re.compile(r"\.?record\.json.*|samples\.jsonl|\.lock")  # in a run's folder
+_OUR_OWN = re.compile(r"\.?record\.json.*|(samples|events(\.1)?)\.jsonl|\.lock")  # in a run's folder
 _LARGEST_RECORD = 16 << 20
 _LOCK_SECONDS = 5
 _NAME = re.compile(NAME_PATTERN + r"(\.[0-9-]+)?")
@@ -58,6 +59,8 @@ def new(launch: Launch, provider: str, **fields: Any) -> ClusterRecord:
         joins=launch.name if launch.joins else None,
         keeper=lineage.ourselves(),
         restarts=launch.settings.restarts,
+        settings=tuple(map(storable, public_flags(launch.settings))),
+        commit=launch.commit,
     )
 
 
@@ -88,6 +91,13 @@ def load(name: str) -> ClusterRecord | None:
 
 def exists(name: str) -> bool:
     return os.path.exists(folder_of(name) / _RECORD)
+
+
+def is_stored(record: ClusterRecord) -> bool:
+    """Whether the store has this run under its name."""
+    with contextlib.suppress(RayrigError):
+        return bool((stored := load(record.name)) and stored.is_of_one_run_with(record))
+    return False
 
 
 def latest(record: ClusterRecord) -> ClusterRecord:
@@ -171,9 +181,8 @@ def forgiven() -> Iterator[None]:
 
 def withdraw(record: ClusterRecord) -> None:
     """Give back the name of a job that was never submitted."""
-    with contextlib.suppress(RayrigError):
-        if (stored := load(record.name)) and stored.is_of_one_run_with(record):
-            shutil.rmtree(folder_of(record.name), ignore_errors=True)
+    if is_stored(record):
+        shutil.rmtree(folder_of(record.name), ignore_errors=True)
 
 
 def forget_old() -> None:
@@ -260,7 +269,7 @@ def _advance(
     record: ClusterRecord, change: Callable[[ClusterRecord], ClusterRecord], *, or_create: bool
 ) -> ClusterRecord:
     folder = folder_of(record.name)
-    with _locked(folder):
+    with locked(folder):
         stored = load(record.name)
         if not (stored.is_of_one_run_with(record) if stored else or_create):
             return change(record)
@@ -272,8 +281,11 @@ def _advance(
 
 
 @contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """Some file systems have no locks, and a holder may be paused. Then we go on: each write is whole by itself."""
+def locked(folder: Path) -> Iterator[None]:
+    """Take turns at writing a run's folder.
+
+    Some file systems have no locks, and a holder may be paused. Then we go on: each write is whole by itself.
+    """
     deadline = time.monotonic() + _LOCK_SECONDS
     with contextlib.ExitStack() as held:
         with contextlib.suppress(OSError):

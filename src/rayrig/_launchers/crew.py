@@ -9,14 +9,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from rayrig._errors import RayrigError
-from rayrig._host import records
+from rayrig._host import records, run_log, transitions
 from rayrig._host.children import Child, output_of
+from rayrig._host.commands import PATIENCE_SECONDS
 from rayrig._host.output import CHUNK_BYTES, Outlet
 from rayrig._host.threads import in_thread
 from rayrig._launchers import terminal
 from rayrig._links import messages
 from rayrig._links.folder import Shipper
 from rayrig._links.link import Link
+from rayrig._model import recovery
 from rayrig._model.ending import ENDING_SIGNALS, Ending
 from rayrig._model.failure import CLUSTER_FAILED, ClusterError, Failure, failure_of
 from rayrig._model.record import ClusterRecord, Contact
@@ -34,6 +36,8 @@ class HeadLostError(ClusterError):
 
 
 class Crew:
+    """The agents that a launcher has started through shells such as ssh, srun or a container."""
+
     def __init__(self, ticket: Ticket, shells: Sequence[Shell], *, in_foreground: bool, ships_folder: bool) -> None:
         self.shipper = Shipper(ticket.name) if ships_folder else None
         self._ticket = replace(ticket, folder=self.shipper.folder) if self.shipper else ticket
@@ -144,10 +148,16 @@ class Crew:
 
     async def _requeue(self) -> None:
         """For a lost head. The other nodes would ask from inside their containers, which may have no scheduler."""
-        liaison, record = self._ticket.placement.liaison, self.record
-        if liaison and record and self._first_ready and record.has_a_restart_left:
-            await self._mirror(records.latest(record).ended(_HEAD_LOST, is_provisional=True))
-            if trouble := await output_of(Child.start, [*liaison, "requeue", self._shells[0].hosts[0]]):
+        placement = self._ticket.placement
+        if not (placement.liaison and self.record and self._first_ready):
+            return
+        record, host = records.latest(self.record), self._shells[0].hosts[0]
+        if isinstance(
+            recovery.decide(record, recovery.Observation.of_a_gone_head(placement.attempt)), recovery.Requeue
+        ):
+            self.record = await in_thread(lambda: transitions.end(record, _HEAD_LOST, is_provisional=True))
+            run_log.note(record, "Call", f"asking the scheduler: requeue {host}")
+            if trouble := await output_of(Child.start, [*placement.liaison, "requeue", host], PATIENCE_SECONDS):
                 say(f"warning: {trouble}")
 
     async def _follow(self, link: Link) -> None:
@@ -236,7 +246,7 @@ class Crew:
             say(text)
         # An agent that was ready has the last word, even if we never hear it.
         if (record := self._ticket.record) and not self._first_ready:
-            records.update(record, lambda it: it if it.state == "ended" else it.ended(ending))
+            transitions.end(record, ending)
 
     def _end(self, outcome: int | BaseException) -> None:
         if not self._is_over.is_set():

@@ -8,15 +8,15 @@ from rayrig import _schedulers
 from rayrig._clusters.sight import job_states, look_at
 from rayrig._clusters.verdict import settled
 from rayrig._errors import RayrigError
-from rayrig._host import records
+from rayrig._host import records, run_log, transitions
 from rayrig._host.threads import pauses, wait_for
 from rayrig._launchers import visit
+from rayrig._model.job import JobState
 from rayrig._model.record import ClusterRecord
 from rayrig._model.text import printable
 from rayrig._rendezvous import control
 from rayrig._rendezvous.dial import UnreachableError
 from rayrig._rendezvous.messages import GiveBack, GivenBack
-from rayrig._schedulers.protocol import JobState
 
 _JOB_SECONDS = 5  # for a job to end by itself after its head
 _CANCEL_SECONDS = 15
@@ -25,12 +25,14 @@ _GIVING_BACK_SECONDS = 300
 
 def stop(record: ClusterRecord, *, force: bool = False) -> str:
     """Returns what has become of it. `force` forgets a run that can be neither reached nor cancelled."""
+    run_log.note(record, "Down", "its user has told it to end")
+    transitions.call_off(record)
     try:
         outcome = _stop(record)
     except RayrigError as error:
         if not force:
             raise RayrigError(f"{record.name} may still be running: {error.message}", _remedy(record)) from None
-        records.update(record, lambda it: replace(it, is_provisional=False) if it.state == "ended" else it.ended(None))
+        transitions.forget(record)
         outcome = "is forgotten, and may still be running"
     for addition in records.load_all()[0]:
         if addition.joins == record.name and not addition.is_over:  # it may still be queued
@@ -75,7 +77,7 @@ def _stop(record: ClusterRecord) -> str:
             troubles.append(str(error).partition("\n")[0])
             continue
         if not record.route.is_submitted:
-            records.update(record, lambda it: it if it.state == "ended" else it.ended(None))
+            transitions.end(records.latest(record), None)
             return "has ended"
     if record.route.is_submitted:
         job = end_job(record, _JOB_SECONDS if record.contact and not troubles else 0)
@@ -87,7 +89,7 @@ def _stop(record: ClusterRecord) -> str:
 
 def _ask_head(record: ClusterRecord) -> None:
     if last := wait_for(control.stop(record)):
-        records.update(record, lambda ours: ours.as_told(last))
+        transitions.take_word(record, last)
 
 
 def _ask_from_its_host(record: ClusterRecord) -> None:

@@ -1,5 +1,6 @@
 """`--on ssh`: hosts that we can log in to. They need no shared files, and no way to log in to each other."""
 
+import signal
 from collections import Counter
 
 from msgspec.structs import replace
@@ -11,6 +12,7 @@ from rayrig._launchers.crew import HeadLostError
 from rayrig._launchers.direct import Direct
 from rayrig._launchers.plan import Plan, Started
 from rayrig._links import shells
+from rayrig._model import recovery
 from rayrig._model.ending import Ending
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
@@ -44,15 +46,21 @@ class _Resuming:
             direct = _on(hosts, self._launch, earlier=record)
             try:
                 status = direct.run()
-                if not (record := direct.record) or not (record.is_owed_a_restart and _has_lost_its_head(record)):
+                if not ((record := direct.record) and _is_to_run_again(record) and _has_lost_its_head(record)):
                     return status
             except HeadLostError as lost:
                 record = direct.record and records.latest(direct.record)
-                if not (record and record.has_a_restart_left) or (record.number == 1 and record.state != "running"):
+                if record and record.exit_status == 128 + signal.SIGHUP:  # it took the lost link for our hang-up
+                    record = direct.record
+                if not (record and _is_to_run_again(record)):
                     raise
                 warn(f"{lost.failure.host}: {lost.failure.cause}")
                 record = record.ended(Ending.of_failure(lost.failure, "node-lost"))
             hosts, record = [*hosts[1:], hosts[0]], record.run_again(None, None)
+
+
+def _is_to_run_again(record: ClusterRecord) -> bool:
+    return isinstance(recovery.decide(record, recovery.Observation.of_a_gone_head(record.attempt)), recovery.Requeue)
 
 
 def _has_lost_its_head(record: ClusterRecord) -> bool:

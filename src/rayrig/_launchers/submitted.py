@@ -17,16 +17,16 @@ from rayrig._clusters.follow import Follower, LostSightError
 from rayrig._clusters.sight import Sighting
 from rayrig._clusters.tunnel import Tunnel
 from rayrig._errors import RayrigError
-from rayrig._host import processes, records
+from rayrig._host import processes, records, run_log
 from rayrig._launchers import additions
 from rayrig._launchers.down import end_job, stop
 from rayrig._launchers.plan import Started
-from rayrig._model.ending import CUT_SHORT, ENDING_SIGNALS, HOST_GIVEN_UP, Ending
+from rayrig._model.ending import ENDING_SIGNALS, HOST_GIVEN_UP
 from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._model.launch import Launch
 from rayrig._model.record import ClusterRecord
 from rayrig._say import say, warn
-from rayrig._schedulers.protocol import JobState, Scheduler, Submission
+from rayrig._schedulers.protocol import Scheduler, Submission
 from rayrig._units import format_duration
 
 _OUT_OF_REACH_SECONDS = 60
@@ -35,13 +35,14 @@ _CANCELLING = (*ENDING_SIGNALS, signal.SIGPIPE)
 
 
 class Submitted:
+    """The plan for a job that goes through a queue: submit it, follow it, and leave nothing there if we fail."""
+
     def __init__(self, launch: Launch, scheduler: Scheduler, job: Submission | None = None) -> None:
         self._launch, self._scheduler = launch, scheduler
         self._queued = records.new(launch, launch.settings.on, state="queued", nodes=launch.settings.nodes or 0)
         self._job = job or scheduler.prepare(launch, self._queued.name)
         self._is_needed = True  # by the job, for what only its submitter can do
         self._cancelled_by, self._give_up_at = 0, math.inf
-        self._launches_left = launch.settings.restarts  # after one that has not led to an attempt
         self._unwritten: RayrigError | None = None
 
     @property
@@ -61,9 +62,7 @@ class Submitted:
             for seen in self._looks(for_the_start=False):
                 self._follower.calls_head &= not seen.trouble or seen.trouble.is_host_there
                 self._show_output(is_the_commands=True)
-                if (
-                    self._follower.has_gone_quiet and not self._has_requeued(seen)
-                ) or time.monotonic() > self._give_up_at:
+                if self._follower.has_gone_quiet or time.monotonic() > self._give_up_at:
                     break
         record = seen.record
         self.release(0)
@@ -107,6 +106,7 @@ class Submitted:
             with contextlib.closing(self._follower), self._ended_with_its_owner():
                 records.save(record)  # unless the job has been quicker, and knows more
                 say(told)
+                run_log.note(record, "Submitted", told)
                 records.forget_old()
                 yield
         except LostSightError:
@@ -154,8 +154,6 @@ class Submitted:
                     records.save(seen.record)
             if seen.job is not job:
                 job, self._is_needed = seen.job, self._job.tend()
-                self._release_if_held(job)
-                self._end_if_headless(seen)
             yield seen
             if patience and job and job.phase == "running" and not has_run:
                 has_run = True
@@ -164,54 +162,6 @@ class Submitted:
                 problem = f"{(job and job.news) or 'the job'}: it has not started within {format_duration(patience)}"
                 remedy = "Check the quota; --queue-timeout waits longer."
                 raise RayrigError(problem, remedy, status=CLUSTER_FAILED)
-
-    def _release_if_held(self, job: JobState | None) -> None:
-        if job and job.is_held and self._launches_left:
-            self._launches_left -= 1
-            with contextlib.suppress(RayrigError):  # the user has been told why it is queued
-                self._scheduler.release(self._job.route)
-                say("releasing it")
-
-    def _end_if_headless(self, seen: Sighting) -> None:
-        """Its other nodes do so too, but they may have died with it."""
-        record, job = seen.record, seen.job
-        if not (job and job.lost_host in record.hosts[:1] and record.state == "running") or self._cancelled_by:
-            return
-        with contextlib.suppress(RayrigError):  # another was quicker, or the next look tries again
-            if record.has_a_restart_left:
-                self._scheduler.requeue(record.route, [job.lost_host], unless_ended=True)  # it may just be cancelled
-            else:
-                self._scheduler.cancel(record.route)
-                records.update(record, lambda it: it.ended(Ending.of_a_host_given_up(job.lost_host)))
-            self._follower.hurry()
-
-    def _has_requeued(self, seen: Sighting) -> bool:
-        """For a head that was killed before it could, or even before it began."""
-        record, has_begun = seen.record, seen.record.has_begun
-        is_owed = record.is_owed_a_restart if has_begun else self._is_owed_a_launch(record)
-        if self._cancelled_by or not is_owed:
-            return False
-        if not (seen.job and seen.job.phase == "over"):
-            return bool(seen.job and seen.job.phase == "ending" and not self._follower.is_lingering)
-        was_the_head_lost = record.reason == "node-lost" and not record.failure  # or it would have said what failed
-        try:
-            if not self._scheduler.requeue(record.route, record.hosts[:1] if was_the_head_lost else ()):
-                return False
-        except RayrigError as error:
-            if self._scheduler.states([record.route])[0].phase == "over":  # otherwise another was quicker
-                warn(f"the job cannot run again: {error.message}")
-                return False
-        self._launches_left -= not has_begun
-        self._follower.note_requeue()
-        return True
-
-    def _is_owed_a_launch(self, record: ClusterRecord) -> bool:
-        """What has run before is not set up wrongly: a node may have refused it."""
-        was_refused = False
-        if record.reason == "not-started" and record.number > 1:
-            with contextlib.suppress(RayrigError):  # unless our record is stored, an attempt could have left no trace
-                was_refused = records.load(record.name) == record
-        return self._launches_left > 0 and (record.reason in CUT_SHORT or was_refused)
 
     def _show_output(self, *, is_the_commands: bool) -> None:
         """Output that we cannot write is no reason to cancel the job, which keeps it."""
@@ -229,7 +179,7 @@ class Submitted:
         """In a thread, since ours may be waiting for a reader of its output. A second Ctrl-C waits for no end."""
         if number in _CANCELLING:
             self._give_up_at = time.monotonic() + (0 if self._cancelled_by else _ENDING_SECONDS)
-            self._cancelled_by = number
+            self._cancelled_by, self._follower.is_cancelled = number, True
         threading.Thread(target=self._pass_on, args=(number,), daemon=True).start()
 
     def _pass_on(self, number: int) -> None:
@@ -246,6 +196,8 @@ class Submitted:
 
     def _failure(self, seen: Sighting, *, has_shown_output: bool) -> RayrigError:
         told = self._job.explain(seen.job, has_shown_output=has_shown_output) if seen.job else "the job has ended"
+        if seen.record.reason == "cancelled":  # its script's status then looks like a failure to the scheduler
+            told = f"{seen.record.name} was cancelled"
         return RayrigError(str(seen.record.failure or told), status=seen.record.exit_status or CLUSTER_FAILED)
 
     @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """What travels of a folder, over ssh and to Azure alike. Secrets never do."""
 
-import contextlib
 import hashlib
 import itertools
 import os
@@ -11,6 +10,7 @@ from typing import NamedTuple
 
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import files
+from rayrig._log import passed_over
 from rayrig._model.text import printable
 from rayrig._say import say
 from rayrig._settings.file import sets_env
@@ -61,7 +61,7 @@ def fingerprint(folder: Path) -> str:
     """Text by which two hosts tell whether they see one folder. Small files are read, since a copy can keep times."""
     digest, unread = hashlib.sha256(), _MOST_BYTES_COMPARED
     for path in itertools.islice(_project_files(folder), _MOST_FILES_COMPARED):
-        with contextlib.suppress(OSError):
+        with passed_over(OSError):
             entry = path.lstat()
             digest.update(os.fsencode(f"{path}\0{entry.st_size} {entry.st_ctime_ns}\0"))
             if entry.st_size <= min(unread, MIB):

@@ -17,6 +17,7 @@ from rayrig._host import files
 from rayrig._host.output import CHUNK_BYTES
 from rayrig._links import contents, results
 from rayrig._links.link import Link
+from rayrig._log import passed_over
 from rayrig._model.ticket import Shell, Ticket, WorkingFolder
 from rayrig._say import say
 from rayrig._units import MIB, format_size
@@ -44,7 +45,7 @@ class Shipper:
         self.recipients: list[Shell] = []
 
     def close(self) -> None:
-        with contextlib.suppress(OSError):
+        with passed_over(OSError):
             self._marker.unlink()
 
     async def send(self, link: Link) -> None:
@@ -72,7 +73,7 @@ def entered(ticket: Ticket, receive: Callable[[], Iterator[bytes]], host: str) -
     folder = ticket.folder
     if folder is None or folder.copy is None or _is_shared(folder):
         if folder:
-            with contextlib.suppress(OSError):  # a container may not have it
+            with passed_over(OSError):  # a container may not have it
                 os.chdir(folder.path)
         yield
         return
@@ -95,7 +96,7 @@ def claim_copy(folder: WorkingFolder) -> None:
     """Make sure that no results have vanished with this host's copy. An empty one says that there were none."""
     if not files.is_ours(copy := Path(folder.copy or "")):
         raise RayrigError(f"{copy} is gone")
-    with contextlib.suppress(OSError):
+    with passed_over(OSError):
         copy.rmdir()
 
 
@@ -121,7 +122,7 @@ def _is_shared(folder: WorkingFolder) -> bool:
 
 
 def _make_copy(chunks: Iterator[bytes], copy: Path) -> None:
-    with contextlib.suppress(OSError):  # an earlier agent may have left it empty
+    with passed_over(OSError):  # an earlier agent may have left it empty
         copy.rmdir()
     try:
         copy.mkdir(mode=0o700)

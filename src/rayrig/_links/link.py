@@ -21,6 +21,7 @@ from rayrig._host.output import write_all
 from rayrig._links import messages
 from rayrig._links.messages import Detach, Event, Failed, Input, Order, Ready, Taken, Unstarted
 from rayrig._links.relay import Relay
+from rayrig._log import passed_over
 from rayrig._model.failure import ClusterError, Failure
 from rayrig._model.ticket import Shell, Ticket
 
@@ -182,7 +183,7 @@ class Link:
     def _noted(self, line: bytes) -> Event | None:
         event = messages.parse_event(line)
         if event is None:
-            with contextlib.suppress(OSError):
+            with passed_over(OSError):
                 write_all(self._noise, line)
         elif isinstance(event, Taken):
             self._unanswered -= 1

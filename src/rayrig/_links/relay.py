@@ -1,12 +1,12 @@
 """ssh's stderr on its way to ours. Only what ssh says there tells a dropped connection from a refused one."""
 
-import contextlib
 import os
 import select
 import threading
 
 from rayrig._host.output import CHUNK_BYTES, write_all
 from rayrig._host.threads import in_thread
+from rayrig._log import passed_over
 
 
 class Relay:
@@ -22,7 +22,7 @@ class Relay:
         await self._copying
 
     def _copy(self) -> None:
-        with open(self._source, "rb", buffering=0) as source, contextlib.suppress(OSError):
+        with open(self._source, "rb", buffering=0) as source, passed_over(OSError):
             while True:
                 was_over = self._has_ended.is_set()
                 if select.select([source], [], [], 0.2)[0]:

@@ -3,7 +3,6 @@
 The far end runs a private script from the state folder, which calls back and becomes the agent.
 """
 
-import contextlib
 import hmac
 import os
 import shlex
@@ -22,6 +21,7 @@ from rayrig._errors import RayrigError
 from rayrig._host import files, network
 from rayrig._host.output import CHUNK_BYTES, write_all
 from rayrig._host.processes import shell_status
+from rayrig._log import passed_over
 
 _GREETING_SECONDS = 5
 # The user's folder may hold a `random.py`.
@@ -94,7 +94,7 @@ class Tether(msgspec.Struct, frozen=True, kw_only=True):
 
 def _knows(call: socket.socket, secret: str) -> bool:
     call.settimeout(_GREETING_SECONDS)
-    with contextlib.suppress(OSError), call.makefile("rb", buffering=0) as greeting:
+    with passed_over(OSError), call.makefile("rb", buffering=0) as greeting:
         said = b"".join(greeting.read(1) or b"" for _ in secret)
         call.settimeout(None)
         call.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -103,16 +103,16 @@ def _knows(call: socket.socket, secret: str) -> bool:
 
 
 def _send_input(link: socket.socket) -> None:
-    with contextlib.suppress(OSError):
+    with passed_over(OSError):
         while data := os.read(0, CHUNK_BYTES):
             link.sendall(data)
         link.shutdown(socket.SHUT_WR)
 
 
 def _show(call: socket.socket, stream: int) -> None:
-    with contextlib.suppress(OSError):
+    with passed_over(OSError):
         while data := call.recv(CHUNK_BYTES):
-            with contextlib.suppress(OSError):  # an agent that has detached has no reader
+            with passed_over(OSError):  # an agent that has detached has no reader
                 write_all(stream, data)
 
 

@@ -29,6 +29,8 @@ SIGNAL_LAG = 1
 
 
 class Ending(NamedTuple):
+    """How an attempt or a run has ended."""
+
     status: int
     reason: Reason
     failure: Failure | None = None
@@ -45,6 +47,12 @@ class Ending(NamedTuple):
     @classmethod
     def of_a_host_given_up(cls, head: str) -> "Ending":
         return cls.of_failure(Failure(phase="run", host=head, cause=HOST_GIVEN_UP))
+
+    @property
+    def summary(self) -> str:
+        return f"{self.reason}, status {self.status}" + (
+            f" ({self.failure.host}: {self.failure.cause})" if self.failure else ""
+        )
 
     @property
     def went_wrong(self) -> bool:

@@ -73,7 +73,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
 
 
 class ClusterRecord(Attempt, frozen=True, kw_only=True):
-    """The fields of an attempt are those of the present one."""
+    """All that is stored of one run. The fields that it has from Attempt describe the present attempt."""
 
     version: int = RECORD_VERSION
     id: str = ""  # its launch's; the first release had none
@@ -83,10 +83,13 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     created_at: float
     command: tuple[str, ...] = ()
     folder: str | None = None
+    commit: str | None = None  # that folder's, in git
+    settings: tuple[str, ...] = ()  # as flags, without secrets
     attempt: int = 0  # how often the job has been requeued
     number: int = 1  # of the present attempt: not every one takes a requeue, and not every requeue follows one
     restarts: int = 0  # how often it may run again
     is_called_off: bool = False  # the user has ended it, whatever has cut the attempt short
+    is_hung: bool = False  # it has stalled in a way that other nodes may cure, unlike a request that none can meet
     fingerprint: str = ""  # tells it from the other commands of a batch script that runs again
     earlier: tuple[Attempt, ...] = ()
     is_provisional: bool = False  # its head has ended, and the scheduler may know why, or run it again
@@ -129,7 +132,12 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
 
     @property
     def is_owed_a_restart(self) -> bool:
-        return self.state == "ended" and self.reason in CUT_SHORT and self.has_a_restart_left
+        is_cut_short = self.reason in CUT_SHORT or (self.reason == "stalled" and self.is_hung)
+        return self.state == "ended" and is_cut_short and self.has_a_restart_left
+
+    @property
+    def without_secrets(self) -> "ClusterRecord":
+        return replace(self, contact=None, route=self.route.without_secrets)
 
     @property
     def attempts(self) -> tuple[Attempt, ...]:
@@ -162,26 +170,26 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
 
     def as_told(self, by_head: "ClusterRecord") -> "ClusterRecord":
         """From a head that keeps its own record elsewhere, and may not know how we came by the job."""
-        ours = {name: getattr(self, name) for name in ("id", "name", "created_at", "folder")}
+        ours = {name: getattr(self, name) for name in ("id", "name", "created_at", "folder", "commit", "settings")}
         return replace(by_head, **ours, route=self.route.without_secrets if self.route.details else by_head.route)
 
     def requeued(self, attempt: int) -> "ClusterRecord":
         """The scheduler's signal for that is the one for cancelling, so the head could not tell."""
         silent: Reason = "node-lost" if self.state == "running" else "unknown"
         reason: Reason = "preempted" if self.reason == "cancelled" else self.reason or silent
-        kept = "id name provider created_at command fingerprint folder route joins restarts logs files".split()  # noqa: SIM905
+        kept = ("id", "name", "provider", "created_at", "command", "fingerprint", "folder", "commit", "settings")
         return ClusterRecord(
             state="queued",
             attempt=attempt,
             number=self.number + self.has_begun,
             earlier=replace(self, reason=reason).attempts if self.has_begun else self.earlier,
-            **{name: getattr(self, name) for name in kept},
+            **{name: getattr(self, name) for name in (*kept, "route", "joins", "restarts", "logs", "files")},
         )
 
     def run_again(self, last: Ending | None, gpu_hours: float | None) -> "ClusterRecord":
         """On the nodes in hand. `last` is how the present attempt has ended, unless it says so itself."""
         earlier = (self.ended(last, gpu_hours=gpu_hours) if last else self).attempts
-        fresh = asdict(Attempt(started_at=time.time())) | {"failure": None, "is_provisional": False}
+        fresh = asdict(Attempt(started_at=time.time())) | {"failure": None, "is_provisional": False, "is_hung": False}
         return replace(self, state="starting", number=self.number + 1, earlier=earlier, **fresh)
 
     @property
@@ -194,4 +202,5 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
             is_known,
             self.is_over,
             bool(self.route.job_id),
+            self.state == "ended" and self.is_called_off,
         )

@@ -1,7 +1,6 @@
 """A connection between two agents, and the handshake that opens it. The secret never crosses the wire."""
 
 import asyncio
-import contextlib
 import hashlib
 import hmac
 import os
@@ -11,6 +10,7 @@ from collections.abc import Sequence
 import msgspec
 
 import rayrig
+from rayrig._log import passed_over
 from rayrig._rendezvous.messages import Message
 
 GREETING = b"rayrig/1"
@@ -45,12 +45,12 @@ class Channel:
             self._writer.write(len(body).to_bytes(4, "big") + body)
 
     async def flush(self) -> None:
-        with contextlib.suppress(OSError):
+        with passed_over(OSError):
             await self._writer.drain()
 
     async def receive(self) -> Message | None:
         """None once the other end has gone, or has sent something that is not a message."""
-        with contextlib.suppress(OSError, EOFError, msgspec.DecodeError, RecursionError):
+        with passed_over(OSError, EOFError, msgspec.DecodeError, RecursionError):
             size = int.from_bytes(await self._reader.readexactly(4), "big")
             if size <= LARGEST_MESSAGE:
                 message: Message = _decode(await self._reader.readexactly(size))
@@ -72,7 +72,7 @@ async def admit(
     """The head's half. Returns the secret that the caller knew; strangers are dropped after 64 bytes."""
     ours = _RELEASE + os.urandom(_NONCE - len(_RELEASE))
     writer.write(GREETING + ours)
-    with contextlib.suppress(OSError, EOFError, asyncio.TimeoutError):
+    with passed_over(OSError, EOFError, asyncio.TimeoutError):
         answer = await asyncio.wait_for(reader.readexactly(_NONCE + _PROOF), HANDSHAKE_SECONDS)
         nonces, proof = ours + answer[:_NONCE], answer[_NONCE:]
         for secret in secrets:
@@ -109,7 +109,7 @@ def _sign(secret: str, purpose: bytes, key: str, nonces: bytes) -> bytes:
 
 def _opened(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pad: bytes) -> Channel:
     connection = writer.get_extra_info("socket")
-    with contextlib.suppress(OSError, AttributeError):  # a tunnel's socket, or not Linux
+    with passed_over(OSError, AttributeError):  # a tunnel's socket, or not Linux
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30)
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10)

@@ -6,7 +6,6 @@ key lets the ranks in.
 """
 
 import asyncio
-import contextlib
 import hashlib
 import os
 import random
@@ -21,6 +20,7 @@ from rayrig._errors import RayrigError
 from rayrig._host import network
 from rayrig._host.files import private_folder, state_folder, write_private
 from rayrig._host.threads import in_thread
+from rayrig._log import passed_over
 from rayrig._model.record import Contact
 from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.channel import Channel
@@ -99,7 +99,7 @@ def uses_file(ticket: Ticket) -> bool:
 
 
 def _withdraw(ticket: Ticket) -> None:
-    with contextlib.suppress(OSError, RayrigError):
+    with passed_over(OSError, RayrigError):
         _file_of(ticket).unlink()
 
 
@@ -140,7 +140,7 @@ def _contact_of(ticket: Ticket) -> Contact | None:
     if (hint := ticket.placement.head_hint) and (secret := brought_token(ticket) or weak_secret(ticket)):
         return Contact(addresses=(hint,), ports=ports_of(ticket), key=key_of(ticket), secret=secret)
     path = _file_of(ticket)
-    with contextlib.suppress(OSError, msgspec.DecodeError):
+    with passed_over(OSError, msgspec.DecodeError):
         os.listdir(path.parent)  # NFS remembers a missing file until its folder is read again
         contact = msgspec.json.decode(path.read_bytes(), type=Contact)
         return replace(contact, addresses=(hint,)) if hint else contact

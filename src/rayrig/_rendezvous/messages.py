@@ -59,7 +59,7 @@ class Start(Struct, tag=True, kw_only=True):
     sealed_token: bytes
     dashboard_port: int = 0  # the head's
     attempt: int = 1
-    deputy_of: str | None = None  # the head's host, if this node is to have the job requeued when the head dies
+    watches: ClusterRecord | None = None  # the run, if this node is to see to its recovery when the head dies
 
 
 class Reshape(Struct, tag=True):

@@ -15,9 +15,10 @@ from rayrig._errors import RayrigError
 from rayrig._host import files, origin, records
 from rayrig._links import shells
 from rayrig._model.ending import ENDING_SIGNALS
+from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
 from rayrig._model.record import Route
-from rayrig._schedulers.protocol import JobState, Submission
+from rayrig._schedulers.protocol import Submission
 
 _OF_THIS_HOST = re.compile(r"[A-Z]+_VISIBLE_DEVICES|_RAYRIG.*")
 

@@ -10,11 +10,12 @@ from rayrig._errors import RayrigError
 from rayrig._host import commands
 from rayrig._model.ending import TERMINATED, Reason
 from rayrig._model.failure import CLUSTER_FAILED, TIME_LIMIT_REACHED
+from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
 from rayrig._model.record import Attempt, Route
 from rayrig._say import warn
 from rayrig._schedulers import qsub
-from rayrig._schedulers.protocol import JobState, Scheduler, Submission
+from rayrig._schedulers.protocol import Scheduler, Submission
 from rayrig._units import MIB
 
 _FORGOTTEN, _IN_HISTORY = "Unknown Job Id", "Job has finished"

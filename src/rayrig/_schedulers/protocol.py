@@ -1,24 +1,19 @@
-"""What a scheduler has to do: submit, report and cancel. One lifecycle does the rest."""
+"""What a scheduler has to do: submit, report and cancel. One lifecycle does the rest.
+
+A call has one of three results. It returns if it is done. It raises NoAnswerError if the scheduler was silent, and may
+or may not have done it. Any other RayrigError is a refusal.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Literal, NamedTuple, Protocol
+from typing import Protocol
 
 from rayrig._host.output import Chunk
+from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
-from rayrig._model.record import Attempt, ClusterRecord, Route
+from rayrig._model.record import ClusterRecord, Route
 from rayrig._settings import Settings
 
 NewOutput = Callable[[], Iterator[Chunk]]  # each call gives what has come since the last
-
-
-class JobState(NamedTuple):
-    phase: Literal["queued", "running", "ending", "over", "unknown"]
-    news: str = ""  # for the user, who is shown each change; when the phase is unknown, why
-    attempt: int = 0  # how often it has been requeued
-    outcome: Attempt = Attempt()  # once it is over. Without a reason, its script has exited by itself
-    is_held: bool = False  # in the queue, because a node has failed to start it
-    lost_host: str = ""  # that of its script, without which it goes on
-    earlier: tuple[Attempt, ...] = ()  # once it is over, where its head could not write our record
 
 
 class Submission(Protocol):

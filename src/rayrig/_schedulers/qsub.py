@@ -3,7 +3,6 @@
 So the variables wait in a private file in the record's folder, and the script leaves its exit status beside that.
 """
 
-import contextlib
 import os
 import re
 import shlex
@@ -18,13 +17,14 @@ from rayrig._allocation.hostfiles import ENDS_AT
 from rayrig._allocation.hostlist import expand_hosts
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import commands, files
+from rayrig._log import passed_over
 from rayrig._model.ending import TERMINATED
 from rayrig._model.failure import CLUSTER_FAILED
+from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
 from rayrig._model.record import Attempt, Route
 from rayrig._say import warn
 from rayrig._schedulers.batch import BatchJob
-from rayrig._schedulers.protocol import JobState
 
 _VARIABLES, _STATUS = "job.env", "job.status"
 _PARTING_SECONDS = 15  # before the time limit, at which a job is killed
@@ -109,7 +109,7 @@ def exports(environ: Mapping[str, str]) -> str:
 
 def note_cancellation(route: Route) -> None:
     if folder := route.details.get("folder"):
-        with contextlib.suppress(OSError), Path(folder, _STATUS).open("a") as status:
+        with passed_over(OSError), Path(folder, _STATUS).open("a") as status:
             status.write("cancelled\n")
             Path(folder, _VARIABLES).unlink()
 
@@ -119,7 +119,7 @@ def after_the_end(route: Route, told: JobState) -> JobState:
     if told.phase != "over" or not (folder := route.details.get("folder")):
         return told
     note, has_started = files.tail(Path(folder, _STATUS), 256).split(), True
-    with contextlib.suppress(OSError):
+    with passed_over(OSError):
         Path(folder, _VARIABLES).unlink()
         has_started = False
     if note[:1] == [b"cancelled"]:

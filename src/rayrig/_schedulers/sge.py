@@ -1,6 +1,5 @@
 """Grid Engine from outside a job: qsub, qstat and qdel."""
 
-import contextlib
 import math
 import os
 import pwd
@@ -12,11 +11,13 @@ from msgspec.structs import replace
 from rayrig._allocation import sge
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import commands
+from rayrig._log import passed_over
+from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
 from rayrig._model.record import Route
 from rayrig._say import warn
 from rayrig._schedulers import qsub
-from rayrig._schedulers.protocol import JobState, Scheduler, Submission
+from rayrig._schedulers.protocol import Scheduler, Submission
 from rayrig._units import count
 
 _GONE = JobState("over", "one that was deleted, or killed at a limit; `qacct -j` may say which")
@@ -109,7 +110,7 @@ def _parallel_environments(queue: str | None) -> dict[str, str]:
     """The allocation rule of each that a queue offers."""
     rules = {}
     for name in commands.run(["qconf", "-spl"]).split():
-        with contextlib.suppress(RayrigError):
+        with passed_over(RayrigError):
             if commands.run(["qselect", "-pe", name, *(["-q", queue] if queue else [])]):
                 rules[name] = sge.parallel_environment(name, os.environ).get("allocation_rule", "")
     return rules

@@ -1,34 +1,38 @@
 """Slurm from outside a job: a batch script, sbatch, squeue and scancel."""
 
-import contextlib
 import math
 import os
 import re
 import shlex
 import signal
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from rayrig._allocation import slurm_conf
 from rayrig._allocation.slurm import for_asking, is_headless, parse_job
 from rayrig._allocation.slurm_exclusions import Ask, changes_to_avoid
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._host import commands
+from rayrig._errors import USAGE_STATUS, NoAnswerError, RayrigError
+from rayrig._host import commands, records
 from rayrig._host.processes import shell_status
-from rayrig._model.ending import TERMINATED, Reason
+from rayrig._log import passed_over
+from rayrig._model.ending import ENDING_SIGNALS, TERMINATED, Reason
 from rayrig._model.failure import CLUSTER_FAILED, TIME_LIMIT_REACHED
+from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
 from rayrig._model.record import Attempt, Route
 from rayrig._say import warn
 from rayrig._schedulers import slurm_sizes
 from rayrig._schedulers.batch import BatchJob
-from rayrig._schedulers.protocol import JobState, Scheduler, Submission
+from rayrig._schedulers.protocol import Scheduler, Submission
 from rayrig._settings.fields import outlives_a_node
 
+_SUBMITTING_SECONDS = 60
+_SETTLING_SECONDS = 5  # for a busy controller to get to a request that it has not answered
 _OURS_TO_SET = re.compile(r"--(out|err|wrap|array|wait$|test-only)|-[oeaW]")
 _EXPORTED_GPUS = re.compile(r"SBATCH_(GPUS(_PER_\w+)?=|GRES=.*gpu)")
-_SQUEUE = ("squeue", "--me", "--all", "--noheader", "--states=all")
+_SQUEUE = ("squeue", "--me", "--all", "--noheader")
 _SQUEUE_FIELDS = "--Format=JobID:|,State:|,exit_code:|,EndTime:|,RestartCnt:|,Reason:|,BatchHost:|,NodeList:"
 _SACCT = ("sacct", "--allocations", "--noheader", "--parsable2", "--format=JobIDRaw,State,ExitCode,End")
 _CUT_SHORT: dict[str, tuple[Reason, int]] = {
@@ -104,8 +108,39 @@ class _SlurmJob(BatchJob):
         # SBATCH_* variables beat the script's lines, and only the command line beats them.
         argv = ["sbatch", "--parsable", *(word for option in self._options for word in option)]
         environ = {name: value for name, value in environ.items() if name not in self._overruled}
-        job, _, other_site = commands.run(argv, script, environ).splitlines()[-1].partition(";")
+        job, _, other_site = self._submit(lambda: commands.run(argv, script, environ)).partition(";")
         return replace(self.route, job_id=job, site=other_site or site)
+
+    def _submit(self, sbatch: Callable[[], str]) -> str:
+        """A controller may take a job and lose its answer, so after silence we look for the job before we try again."""
+        deadline, has_been_silent = time.monotonic() + _SUBMITTING_SECONDS, False
+        while True:
+            is_the_last_try = time.monotonic() > deadline or bool(signal.sigpending() & {*ENDING_SIGNALS})
+            try:
+                if has_been_silent and (found := self._look_for_it()):
+                    return found
+                if has_been_silent and is_the_last_try:
+                    raise RayrigError("sbatch has had no answer, and the job is not in the queue", "Try again later.")
+                return sbatch().splitlines()[-1]
+            except NoAnswerError as error:
+                if has_been_silent and is_the_last_try:
+                    remedy = "If Slurm has taken the job all the same, it fails at its start. Try again later."
+                    raise NoAnswerError(error.message, remedy) from None
+                if not has_been_silent:
+                    warn(f"{error.message}\nStill trying.")
+                has_been_silent = True
+                time.sleep(_SETTLING_SECONDS)
+
+    def _look_for_it(self) -> str | None:
+        """As sbatch would have named it. No other job that has yet to end has our output file."""
+        site = _last_value(" ".join(word for option in self._options for word in option), "--clusters|-M")
+        listing = _ask(*_SQUEUE, *[f"--clusters={site}"] * bool(site), "--Format=JobID:|,State:|,StdOut:")
+        ours = {str(self.outputs[0]), str(self.outputs[0]).replace("%", "%%")}
+        rows = re.findall(r"^ *([0-9]+)\|(?!COMPLETING)\w+\|(.*?) *$", listing, re.MULTILINE)
+        job = next((job for job, output in rows if output in ours), None)
+        quick = records.load(self.outputs[0].parent.name)  # it may have run to its end already
+        job = job or (quick.route.job_id if quick else None)
+        return job and f"{job};{site if site and ',' not in site else ''}"
 
     def _sbatch_options(self) -> Iterator[list[str]]:
         settings, seconds = self.launch.settings, self.launch.seconds_allowed
@@ -163,7 +198,7 @@ def _state(state: str, code: str, end: str, restarts: str, why: str, batch_host:
     if state.startswith(("PENDING", "REQUEUE", "SPECIAL_EXIT", "RESV_DEL_HOLD")):
         news = f"the job is queued: {_WHY_QUEUED.get(why, 'Slurm gives the reason')} ({why})"
         return JobState("queued", news if why not in ("", "None") else "", attempt, is_held=why == _LAUNCH_FAILED)
-    with contextlib.suppress(RayrigError):
+    with passed_over(RayrigError):
         if state == "RUNNING" and is_headless(batch_host, nodes):
             return JobState("running", "", attempt, lost_host=batch_host)
     if state not in ("COMPLETED", "FAILED", *_CUT_SHORT):
@@ -179,13 +214,13 @@ def _state(state: str, code: str, end: str, restarts: str, why: str, batch_host:
 def _states_on(other_site: str | None, jobs: list[str]) -> dict[str, JobState]:
     where = [f"--clusters={other_site}"] if other_site else []
     try:
-        known = parse_states(_ask(*_SQUEUE, *where, _SQUEUE_FIELDS))
+        known = parse_states(_ask(*_SQUEUE, "--states=all", *where, _SQUEUE_FIELDS))
     except RayrigError as error:  # the controller may be restarting
         problem = f"the job is on the cluster {other_site}: {error.message}" if other_site else error.message
         return dict.fromkeys(jobs, JobState("unknown", problem))
     if forgotten := [job for job in jobs if job not in known]:  # minutes after its end
         known |= dict.fromkeys(forgotten, JobState("over", "one that Slurm has forgotten"))
-        with contextlib.suppress(RayrigError):  # the site keeps no accounts
+        with passed_over(RayrigError):  # the site keeps no accounts
             accounts = parse_states(_ask(*_SACCT, *where, f"--jobs={','.join(forgotten[:5000])}"))
             known |= {job: state for job, state in accounts.items() if state.phase == "over"}
     return known

@@ -1,6 +1,5 @@
 """What to ask Slurm for. GPUs bring their share of a node, where neither the user nor the site has a word to say."""
 
-import contextlib
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -9,6 +8,7 @@ from typing import NamedTuple
 from rayrig._allocation.hostlist import expand_hosts
 from rayrig._allocation.slurm import parse_fields
 from rayrig._errors import USAGE_STATUS, RayrigError
+from rayrig._log import passed_over
 from rayrig._settings import Settings
 from rayrig._units import MIB, listed
 
@@ -77,7 +77,7 @@ def gpus_wanted(settings: Settings, own_options: str) -> tuple[int, str | None]:
 
 def survey(ask: Callable[..., str], partitions: Sequence[str], hosts: Sequence[str]) -> Site:
     """Without partitions, of the default one. What Slurm will not say is left to its defaults."""
-    with contextlib.suppress(RayrigError, ValueError, KeyError):
+    with passed_over(RayrigError, ValueError, KeyError):
         nodes = [f"--nodes={','.join(hosts)}"] if hosts else []
         rows = [row.split("|") for row in ask("sinfo", "--noheader", "--exact", "--all", *nodes, _FIELDS).splitlines()]
         with_gpus = [row for row in rows if parse_gpu_types(row[1])]

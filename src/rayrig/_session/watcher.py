@@ -7,7 +7,7 @@ import threading
 
 from rayrig._adapter import connection
 from rayrig._errors import RayrigError
-from rayrig._host import processes, records
+from rayrig._host import processes, transitions
 from rayrig._host.threads import Apart
 from rayrig._model.failure import ClusterError, Failure
 from rayrig._model.record import ClusterRecord
@@ -76,7 +76,7 @@ class Watcher:
 
     def _on_end(self, last: ClusterRecord | None, failure: Failure | None = None) -> None:
         if last:
-            records.update(self._record, lambda ours: ours.as_told(last))
+            transitions.take_word(self._record, last)
         if self._access.done() and not (self.has_ended or self._is_closed):
             failure = failure or Failure(phase="run", host=self._record.host or "", cause="the cluster has ended")
             connection.cut_off(ClusterError(failure))

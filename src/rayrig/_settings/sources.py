@@ -17,7 +17,7 @@ from rayrig._settings.retired import REQUEUE_IS_GONE
 from rayrig._units import format_duration
 
 _OPTIONS = options_of(Settings)
-_OTHER_VARIABLES = {"RAYRIG_HOME", "RAYRIG_SETTINGS", "RAYRIG_SECRET", "RAYRIG_SYSROOT", "RAYRIG_ATTEMPT", "RAYRIG_RUN"}
+_OTHER_VARIABLES = {f"RAYRIG_{it}" for it in ("HOME", "SETTINGS", "SECRET", "SYSROOT", "ATTEMPT", "RUN", "DEBUG")}
 _FIND_THE_FAR_RAYRIG = ("setup", "python")
 
 

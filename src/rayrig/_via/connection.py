@@ -16,6 +16,7 @@ from typing import NamedTuple
 from rayrig._errors import RayrigError
 from rayrig._host import commands, ssh
 from rayrig._host.network import LOOPBACK
+from rayrig._log import passed_over
 from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._via.notes import Site
 
@@ -51,7 +52,7 @@ class Connection(NamedTuple):
         try:
             yield
         finally:
-            with contextlib.suppress(RayrigError):  # the user's own master outlives us
+            with passed_over(RayrigError):  # the user's own master outlives us
                 _control(self.socket, "cancel", "-L", ports)
 
     def is_open(self) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from rayrig._host.network import LOOPBACK, listen
 from rayrig._host.peers import is_ours
 from rayrig._host.threads import Apart
+from rayrig._log import passed_over
 from rayrig._rendezvous.relay import relay
 from rayrig._say import say
 from rayrig._via.connection import Connection
@@ -37,7 +38,7 @@ async def _pass_on(listener: socket.socket, private: Path, *, only_ours: bool) -
     """ssh's own port would make every user of this machine the owner."""
 
     async def serve(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(OSError, asyncio.CancelledError):
+        with contextlib.closing(writer), passed_over(OSError, asyncio.CancelledError):
             if not only_ours or is_ours(writer.get_extra_info("socket")):
                 far = await asyncio.open_unix_connection(private)
                 with contextlib.closing(far[1]):

@@ -104,7 +104,7 @@ def _as_our_own(text: str) -> Launch:
     launch = Launch.decode(text)
     if unknown := json.loads(text)["settings"].keys() - options_of(Settings).keys():
         raise RayrigError(f"this release of rayrig has no setting {min(unknown)}", "Upgrade it.")
-    settings = with_absolute_paths(dataclasses.replace(launch.settings, via=None, fetch=()))
+    settings = with_absolute_paths(dataclasses.replace(launch.settings, via=None, fetch=(), name=launch.name))
     if settings.on in BATCH and not (settings.python or settings.wrap):  # the job will not see the setup choose it
         settings = dataclasses.replace(settings, python=os.environ.get(CHOSEN_BY_SETUP) or None)
     return replace(launch, settings=settings)
@@ -129,9 +129,10 @@ def _exec(text: str, name: str | None, detach: bool, reply: Reply) -> int:
 
 def _attend(seen: Sighting, until: str, reply: Reply, *, is_starting: bool) -> None:
     """Until the laptop closes our stdin. Only its order there cancels the job."""
-    orders = threading.Thread(target=_heed_orders, args=(seen.record,), daemon=True)
+    follower = Follower(seen.record)
+    orders = threading.Thread(target=_heed_orders, args=(follower,), daemon=True)
     orders.start()
-    with contextlib.suppress(BrokenPipeError), contextlib.closing(Follower(seen.record)) as follower:
+    with contextlib.suppress(BrokenPipeError), contextlib.closing(follower):
         follower.seen, all_on_stderr = seen, is_starting and not seen.record.command
         for seen in follower.looks() if until != "queued" and not follower.seen.has_ended else ():
             follower.show_output(all_on_stderr=all_on_stderr)
@@ -145,10 +146,11 @@ def _attend(seen: Sighting, until: str, reply: Reply, *, is_starting: bool) -> N
     orders.join(_PARTING_SECONDS)
 
 
-def _heed_orders(record: ClusterRecord) -> None:
+def _heed_orders(follower: Follower) -> None:
     try:
         while os.read(0, len(messages.CANCEL)):
-            down.stop(records.latest(record))
+            follower.is_cancelled = True
+            down.stop(records.latest(follower.seen.record))
     except RayrigError as error:
         warn(error.message)
 
@@ -175,8 +177,7 @@ def _forget_old_snapshots() -> None:
 
 
 def _seen(seen: Sighting) -> messages.Seen:
-    record = replace(seen.record, contact=None, route=seen.record.route.without_secrets)
-    return messages.Seen(record, summary(seen))
+    return messages.Seen(seen.record.without_secrets, summary(seen))
 
 
 def _place(folder: Path) -> messages.Place:

@@ -12,6 +12,7 @@ from rayrig._clusters.sight import Sighting
 from rayrig._clusters.summary import Summary, summary
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import records
+from rayrig._log import passed_over
 from rayrig._model.record import ClusterRecord
 from rayrig._say import warn
 from rayrig._via import notes
@@ -95,7 +96,7 @@ def _place_of(name: str, noted: Sequence[Note], usual: Site | None) -> Site | No
     """Of several with one name, one that has not ended wins, and then the latest."""
     places: list[tuple[bool, float, Site | None]]
     places = [(not it.has_ended, it.sent_at, it.site) for it in noted if it.name == name]
-    with contextlib.suppress(RayrigError):
+    with passed_over(RayrigError):
         if record := records.load(name):
             places.append((not record.is_over, record.created_at, None))
     if places:
@@ -106,4 +107,4 @@ def _place_of(name: str, noted: Sequence[Note], usual: Site | None) -> Site | No
 
 def _last_word(note: Note) -> Summary:
     unheard = ClusterRecord(name=note.name, state="queued", provider="-", created_at=note.sent_at)
-    return note.summary or summary(Sighting(unheard))
+    return summary(Sighting(unheard)) | (note.summary or {})  # an earlier release has noted fewer fields

@@ -1,6 +1,5 @@
 """The laptop's notes: which run is behind which host, and what to fetch into which folder."""
 
-import contextlib
 import json
 import os
 from pathlib import Path
@@ -11,6 +10,7 @@ from msgspec import Struct
 
 from rayrig._errors import RayrigError
 from rayrig._host import files
+from rayrig._log import passed_over
 from rayrig._say import warn
 from rayrig._settings import Settings
 
@@ -40,7 +40,7 @@ class Note(Struct, frozen=True, kw_only=True):
 
     @property
     def has_ended(self) -> bool:
-        return self.summary is not None and self.summary["state"] == "ended"
+        return self.summary is not None and self.summary.get("state") == "ended"
 
 
 def site_of(settings: Settings) -> Site | None:
@@ -70,7 +70,7 @@ def save(note: Note) -> Note:
 
 def forget(note: Note) -> None:
     for state in files.state_folders():
-        with contextlib.suppress(OSError):
+        with passed_over(OSError):
             os.unlink(state / "via" / f"{note.key}.json")
 
 

@@ -13,6 +13,7 @@ from typing import TypeVar
 from rayrig._errors import RayrigError
 from rayrig._host import files
 from rayrig._host.output import CHUNK_BYTES, Outlet, write_all
+from rayrig._log import passed_over
 from rayrig._model.text import printable
 from rayrig._via import boot
 from rayrig._via.connection import Connection, LostError
@@ -81,7 +82,7 @@ class Session:
 
     def _feed(self, pieces: Iterable[bytes]) -> None:
         assert self._ssh.stdin
-        with contextlib.suppress(OSError), self._ssh.stdin as stdin:
+        with passed_over(OSError), self._ssh.stdin as stdin:
             for piece in pieces:
                 write_all(stdin.fileno(), piece)
 
@@ -164,5 +165,5 @@ def run_plainly(connection: Connection, argv: list[str], stdin: bytes = b"") -> 
 
 
 def _to_stderr(data: bytes) -> None:
-    with contextlib.suppress(OSError):
+    with passed_over(OSError):
         write_all(2, data)

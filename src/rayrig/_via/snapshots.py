@@ -4,7 +4,6 @@ snapshots/KEY/sent.json     what the copy held at first
 snapshots/KEY/work/FOLDER   the copy
 """
 
-import contextlib
 import json
 import os
 import re
@@ -17,6 +16,7 @@ from pathlib import Path
 from rayrig._errors import RayrigError
 from rayrig._host import files
 from rayrig._links import results
+from rayrig._log import passed_over
 from rayrig._say import say
 from rayrig._units import count
 
@@ -68,11 +68,11 @@ def forget_old(ends: Mapping[str, float | None]) -> None:
     """`ends` has, by key, when each known run ended, or None if it has not."""
     now, ended, snapshots = time.time(), dict[Path, float](), _root("snapshots")
     for mirror in _root("mirrors").iterdir():
-        with contextlib.suppress(OSError):
+        with passed_over(OSError):
             if now - mirror.stat().st_mtime > DAYS_KEPT * _DAY:
                 _remove(mirror)
     for snapshot in snapshots.iterdir():
-        with contextlib.suppress(OSError):  # one with no run may be just about to get it
+        with passed_over(OSError):  # one with no run may be just about to get it
             at = ends[snapshot.name] if snapshot.name in ends else snapshot.stat().st_mtime + _DAY
             ended |= {snapshot: at} if at and at <= now else {}
     old = {snapshot for snapshot, at in ended.items() if now - at > DAYS_KEPT * _DAY}
@@ -85,7 +85,7 @@ def forget_old(ends: Mapping[str, float | None]) -> None:
 
 def _has_changed(snapshot: Path) -> bool:
     """A yes is kept, since results may be many files."""
-    with contextlib.suppress(OSError, RayrigError):
+    with passed_over(OSError, RayrigError):
         if not (snapshot / _CHANGED).exists():
             if not results.changed(folder_of(snapshot.name), _sent(snapshot.name)):
                 return False
@@ -116,7 +116,7 @@ def _sent(key: str) -> dict[str, str]:
 
 
 def _remove(path: Path) -> None:
-    with contextlib.suppress(OSError):
+    with passed_over(OSError):
         if path.is_symlink() or not path.is_dir():
             return path.unlink()
         path.chmod(0o700)  # it may have been sent read-only

@@ -14,6 +14,7 @@ from msgspec import Struct
 from rayrig._errors import RayrigError
 from rayrig._host import network
 from rayrig._host.threads import in_thread
+from rayrig._log import passed_over
 from rayrig._model.record import Contact
 from rayrig._rendezvous.channel import Channel
 from rayrig._rendezvous.door import Door
@@ -53,7 +54,7 @@ class Desk:
         trusted: set[str] = set()
 
         async def receive(channel: Channel, shown: Message) -> None:
-            with contextlib.suppress(ValueError, msgspec.DecodeError, RecursionError, RayrigError):
+            with passed_over(ValueError, msgspec.DecodeError, RecursionError, RayrigError):
                 if isinstance(shown, Sealed):
                     key = self._keys.shared_with(shown.public_key, _KEY)
                     credential, mounts = msgspec.json.decode(unseal(key, shown.text), type=tuple[str, dict[str, str]])

@@ -21,6 +21,7 @@ from rayrig._errors import RayrigError
 from rayrig._host import network, records
 from rayrig._host.threads import pauses
 from rayrig._links.messages import Event, Listening, Ready
+from rayrig._log import passed_over
 from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._model.launch import Launch
 from rayrig._model.record import Attempt, Route
@@ -88,7 +89,7 @@ def _python_also_at(prefix: str | None) -> Iterator[None]:
     """Spark's executors look for Python and their JARs where the driver has them."""
     with contextlib.ExitStack() as undo:
         if prefix:
-            with contextlib.suppress(OSError):  # the image has that path, or we may not make it
+            with passed_over(OSError):  # the image has that path, or we may not make it
                 os.makedirs(os.path.dirname(prefix), exist_ok=True)
                 os.symlink(sys.prefix, prefix)
                 undo.callback(os.unlink, prefix)
@@ -117,15 +118,15 @@ class _Node:
             status, record = self._lead(), records.load(self._common.name)
         except RayrigError as error:
             status, record = _failed(self._brief, error), None
-        with contextlib.suppress(OSError):
+        with passed_over(OSError):
             shutil.copytree(records.folder_of(self._common.name) / "logs", KEPT_LOGS, dirs_exist_ok=True)
             self._console.say(f"Ray's logs are stored with the job, in {KEPT_LOGS}")
         attempts = record.attempts if record else [Attempt(reason="not-started" if status == CLUSTER_FAILED else None)]
         *earlier, told = (replace(it, hosts=it.hosts[:_HOSTS_TOLD]) for it in attempts)
-        with contextlib.suppress(RayrigError):  # the status matters more
+        with passed_over(RayrigError):  # the status matters more
             for key, value in tags_for_earlier(earlier).items():
                 self._tracking.set_tag(key, value)
-        with contextlib.suppress(RayrigError):
+        with passed_over(RayrigError):
             self._tracking.set_tag(ENDED_TAG, msgspec.json.encode(told).decode())
             self._tracking.set_tag(GAVE_UP_TAG if told.reason == "not-started" else EXIT_TAG, str(status))
         return status
@@ -159,7 +160,7 @@ class _Node:
         ticket = replace(self._common, settings=settings, contact=invitation.contact, command=())
         status = keeper.keep(ticket, self._console)
         if brief.launch.command:  # our exit may make Azure ML kill rank 0, which has yet to report
-            with contextlib.suppress(RayrigError):
+            with passed_over(RayrigError):
                 _poll(self._has_head_reported, _PARTING_SECONDS)
         return status
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from rayrig._errors import RayrigError
 from rayrig._host import records
 from rayrig._host.output import Chunk
+from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
 from rayrig._model.record import ClusterRecord, Route
 from rayrig._schedulers.azureml import config, logs, workspace
@@ -18,7 +19,7 @@ from rayrig._schedulers.azureml.brief import KIND_TAG, PRIVATE_KEY, contact_of, 
 from rayrig._schedulers.azureml.keys import KeyPair
 from rayrig._schedulers.azureml.run import OVER, Run, route_to, state_of
 from rayrig._schedulers.azureml.submission import AzureJob
-from rayrig._schedulers.protocol import JobState, NewOutput, Scheduler, Submission
+from rayrig._schedulers.protocol import NewOutput, Scheduler, Submission
 from rayrig._settings import Settings
 from rayrig._settings.fields import NAME_PATTERN
 

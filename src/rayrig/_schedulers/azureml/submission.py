@@ -18,6 +18,7 @@ from msgspec.structs import replace
 
 from rayrig._adapter import environment
 from rayrig._errors import USAGE_STATUS, RayrigError
+from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
 from rayrig._say import progress
 from rayrig._schedulers.azureml import extras, mounts, recipe, sdk, upload, vetting, workspace
@@ -35,7 +36,7 @@ from rayrig._schedulers.azureml.compute import Compute
 from rayrig._schedulers.azureml.keys import KeyPair, seal
 from rayrig._schedulers.azureml.run import Run, route_to
 from rayrig._schedulers.azureml.usual_ports import SPARE_CLIENT
-from rayrig._schedulers.protocol import JobState, Submission
+from rayrig._schedulers.protocol import Submission
 from rayrig._settings import Settings, options_of
 from rayrig._settings.azureml import MOST_MOUNTS, AzureMLSettings, object_behind
 from rayrig._units import GIB, MIB, count, format_duration, format_size

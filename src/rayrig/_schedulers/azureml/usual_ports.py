@@ -6,6 +6,7 @@ import dataclasses
 
 from rayrig._errors import RayrigError
 from rayrig._host.network import LOOPBACK, listen
+from rayrig._log import passed_over
 from rayrig._rendezvous.relay import relay
 from rayrig._say import warn
 from rayrig._settings import Settings
@@ -30,7 +31,7 @@ async def serve_client(host: str, port: int) -> None:
     """Pass calls on to Ray Client's real port, until this is cancelled."""
 
     async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with contextlib.closing(writer), contextlib.suppress(OSError):
+        with contextlib.closing(writer), passed_over(OSError):
             server = await asyncio.open_connection(host, port)
             with contextlib.closing(server[1]):
                 await relay((reader, writer), server)

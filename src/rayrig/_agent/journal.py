@@ -1,0 +1,119 @@
+"""The policy's events and actions as entries of the run's log.
+
+An entry has all of its event's fields, so that the log can be replayed into a policy. Left out are a shape, whose
+variables may be secrets, and the lines that a failure quotes from other logs. Of the events that come all the time,
+only those are kept that have had an effect.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from rayrig._agent import events
+from rayrig._agent.events import Action, Event
+from rayrig._agent.members import Member
+from rayrig._host.run_log import Entry
+from rayrig._links.messages import Unstarted
+from rayrig._model.ending import Ending
+from rayrig._model.failure import Failure
+from rayrig._model.node import Demand
+from rayrig._model.placement import JobNews
+from rayrig._model.shape import Shape
+from rayrig._model.text import storable
+from rayrig._model.ticket import Ticket
+from rayrig._rendezvous.messages import Stop
+from rayrig._settings import chosen
+from rayrig._units import count
+
+# The settings that the policy reads. None of them holds text of the user's.
+_OF_THE_POLICY = (
+    *("on", "nodes", "min_nodes", "max_nodes", "spares", "gpus", "restarts", "wait_for_resources"),
+    *("time", "idle", "stall", "start_timeout", "release_after", "warn_signal", "warn_before"),
+)
+
+
+def first_entry(ticket: Ticket, head: Member, now: float) -> Entry:
+    """With what it takes to make the same policy again."""
+    details = {
+        "settings": {name: value for name, value in chosen(ticket.settings).items() if name in _OF_THE_POLICY},
+        "placement": replace(ticket.placement, key="", remote_starts={}),
+        "attempt": ticket.attempt,
+        "has_a_command": bool(ticket.command),
+        "owned": ticket.owned,
+        "join": head.join,
+    }
+    text = f"the head has started on {head.name}, and expects {count(ticket.placement.size, 'node')}"
+    return Entry(time=now, kind="Began", text=text, details=_plain(details))
+
+
+def entry_of(event: Event, actions: Sequence[Action], now: float, *, has_moved_on: bool) -> Entry | None:
+    """`has_moved_on` says that the event has changed the policy's phase."""
+    is_a_look = isinstance(event, events.Came | events.Left) and event.visitor.bystander
+    if is_a_look or (isinstance(event, events.Tick | Demand) and not (actions or has_moved_on)):
+        return None
+    if isinstance(event, events.Gather | events.Delivered):
+        return None
+    details = _plain(event) | ({"join": _plain(event.member.join)} if isinstance(event, events.Joined) else {})
+    told = (text for it in (event, *actions) if (text := _told(it)))
+    text = storable("; ".join(dict.fromkeys(told)))
+    return Entry(time=now, kind=type(event).__name__, text=text, details=details, actions=[*map(name_of, actions)])
+
+
+def name_of(action: Action) -> str:
+    match action:
+        case events.Send(to, message):
+            return f"Send({type(message).__name__}, {to.name if isinstance(to, Member) else 'a client'})"
+        case events.StartNode(member):
+            return f"StartNode({member.name})"
+        case Ending(status, reason):
+            return f"End({status}, {reason})"
+    return type(action).__name__
+
+
+def _told(it: Event | Action) -> str:
+    """For people, who need only the turns of the story."""
+    match it:
+        case events.Lost(failure=failure, is_gone=False) | Unstarted(failure=failure):
+            return f"{failure.host}: {failure.cause}"
+        case events.CommandEnded(ending):
+            return f"the command has exited with status {ending.status}"
+        case JobNews(is_preempted=True):
+            return "the scheduler is preempting the job"
+        case Stop():
+            return "it has been told to end"
+        case events.Run():
+            return "the cluster is up"
+        case events.Say(text):
+            return text.partition("\n")[0]
+        case events.StopAttempt(ending):
+            return f"the attempt is cut short: {ending.summary}"
+        case events.RunAgain():
+            return "the next attempt begins on the nodes in hand"
+    return ""
+
+
+def _plain(value: object) -> Any:
+    """As JSON can hold it."""
+    match value:
+        case Member():
+            return value.name
+        case Shape():
+            return {}
+        case Failure():
+            return _plain(asdict(replace(value, log_tail="")))
+        case Ending():
+            return [*map(_plain, value)]
+        case Struct():
+            return _plain(asdict(value))
+        case dict():
+            return {storable(str(name)): _plain(it) for name, it in value.items()}
+        case list() | tuple() | set() | frozenset():
+            return [*map(_plain, value)]
+        case str():
+            return storable(value)
+        case bool() | int() | float():
+            return value
+    return _plain(vars(value)) if dataclasses.is_dataclass(value) else None

@@ -1,0 +1,63 @@
+"""What a node does for the run when it has lost the head. Two nodes of each job have this duty."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from rayrig._agent.agent import Agent
+from rayrig._agent.liaison import Liaison
+from rayrig._host import records, transitions
+from rayrig._host.threads import in_thread
+from rayrig._model import recovery
+from rayrig._model.job import JobState
+from rayrig._model.record import ClusterRecord, Contact
+from rayrig._rendezvous.dial import UnreachableError, dial
+
+_DIAL_SECONDS = _STORE_SECONDS = 10
+_WATCH_SECONDS, _LOOK_SECONDS = 1800, 15  # Slurm takes five minutes as a rule to give a host up
+
+
+async def stand_in(agent: Agent, told: ClusterRecord, head: Contact, is_back: Callable[[], bool]) -> None:
+    """Have the job requeued or cancelled, if that is due. `told` is the record as the head gave it to us.
+
+    A head that is merely out of our reach may be at work, so then the scheduler has to say that its host is lost.
+    """
+    try:
+        (await dial(head, _DIAL_SECONDS)).close()
+        return
+    except UnreachableError as error:
+        is_head_gone = error.refused
+    liaison, job = Liaison(agent), JobState("running", attempt=told.attempt)
+    ask_at, deadline = 0.0, time.monotonic() + _WATCH_SECONDS
+    while agent.ticket.placement.liaison and time.monotonic() < deadline and not (agent.was_signalled or is_back()):
+        if time.monotonic() < ask_at:
+            await asyncio.sleep(0.25)
+            continue
+        await asyncio.wait([reading := in_thread(_stored, told)], timeout=_STORE_SECONDS)
+        stored = reading.result() if reading.done() else None
+        record = replace(stored, hosts=stored.hosts or told.hosts) if stored else told
+        if record.attempt > told.attempt:
+            return
+        match recovery.decide(record, recovery.Observation(job, is_head_gone, is_record_current=bool(stored))):
+            case recovery.Requeue():
+                await liaison.insist("requeue", told.hosts[0], record=record)
+                return
+            case recovery.Cancel(ending):  # recorded first, or it would count as the user's cancellation
+                await asyncio.wait([in_thread(transitions.end, record, ending)], timeout=_STORE_SECONDS)
+                await liaison.insist("cancel", record=record)
+                return
+            case recovery.Conclude() if record.state == "ended" or job.lost_host or not record.route.is_submitted:
+                return
+        if (news := await liaison.ask()) and not news.is_running:
+            return
+        lost_host = told.hosts[0] if news and news.is_headless else ""
+        ask_at = time.monotonic() + (_LOOK_SECONDS if lost_host == job.lost_host else 0)
+        job = job._replace(lost_host=lost_host)
+
+
+def _stored(told: ClusterRecord) -> ClusterRecord | None:
+    """None where this host does not share the head's state folder, or that has fallen behind."""
+    stored = records.load(told.name) if records.is_stored(told) else None
+    return stored if stored and (stored.attempt, stored.number) >= (told.attempt, told.number) else None

@@ -1,0 +1,16 @@
+"""Settings as they may be stored and shown, without what could be a secret."""
+
+import dataclasses
+import re
+
+from rayrig._settings.fields import Settings
+from rayrig._settings.option import to_flags
+
+HIDDEN = "..."
+_SECRET = re.compile(r"(?<=[A-Z0-9_]=).*|(?<=://)[^/@\s]+(?=@)", re.DOTALL)  # all after `VARIABLE=`, or a URL's login
+
+
+def public_flags(settings: Settings) -> list[str]:
+    """The flags that give these settings, but for the values of variables and the lines of `setup`."""
+    hidden = {"env": dict.fromkeys(settings.env, HIDDEN), "setup": (HIDDEN,) * len(settings.setup)}
+    return [_SECRET.sub(HIDDEN, flag) for flag in to_flags(dataclasses.replace(settings, **hidden))]  # type: ignore[arg-type]
