@@ -241,7 +241,9 @@ def test_the_log_keeps_its_latest_entries_and_outlives_an_unfinished_line(monkey
 
 def test_a_record_shows_its_settings_without_secrets():
     secret = {"env": {"a": "hush"}, "setup": ("login hush",), "sbatch": ("--export=ALL,KEY=hush", "--qos=long")}
-    record = records.new(Launch.new(Settings(wrap="run https://me:hush@images/x", restarts=2, **secret)), "slurm")
+    record = records.new(
+        Launch.new(Settings(wrap="run https://me:hush@images/x --password hush", restarts=2, **secret)), "slurm"
+    )
     assert "hush" not in str(record) and {"--restarts=2", "--sbatch=--qos=long"} <= {*record.settings}
 
 

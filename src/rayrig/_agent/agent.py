@@ -26,6 +26,7 @@ from rayrig._links.link import Link
 from rayrig._links.messages import Ended, ErrandDone, Order, Signal, Unstarted
 from rayrig._model.ending import ENDING_SIGNALS, SIGNAL_LAG, Ending, Reason
 from rayrig._model.failure import Failure, failure_of
+from rayrig._model.phase import Phase
 from rayrig._model.record import ClusterRecord, Contact
 from rayrig._model.text import printable, storable
 from rayrig._model.ticket import Shell, Ticket
@@ -49,7 +50,7 @@ class Agent:
     def __init__(self, ticket: Ticket, console: Console, scratch: Path) -> None:
         self.ticket, self.settings, self.console, self.scratch = ticket, ticket.settings, console, scratch
         self.host = ticket.label or host_name()
-        self.phase = "inspect"
+        self.phase = Phase.INSPECT
         self.started_at = steady_time()
         self.children, self.streams = Children(), Streams()
         self.signals = Signals(self._on_signal, self._pass_on, self._on_abandoned)
@@ -225,7 +226,7 @@ class Agent:
 
     def _on_signal(self, number: int) -> None:
         # srun and mpirun give Ctrl-C to every rank, and the command may yet catch it and go on.
-        is_for_the_command = number == signal.SIGINT and self.ticket.placement.rank and self.phase == "run"
+        is_for_the_command = number == signal.SIGINT and self.ticket.placement.rank and self.phase == Phase.RUN
         if number in ENDING_SIGNALS and not is_for_the_command:
             self._signalled_at[number] = time.monotonic()
             if self.recorder:

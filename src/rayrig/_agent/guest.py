@@ -9,6 +9,7 @@ from rayrig._host.threads import in_thread
 from rayrig._links.messages import Ready
 from rayrig._log import passed_over
 from rayrig._model.ending import TERMINATED, Ending
+from rayrig._model.phase import Phase
 from rayrig._rendezvous import control
 from rayrig._rendezvous.channel import Channel
 from rayrig._rendezvous.dial import UnreachableError, dial
@@ -29,7 +30,7 @@ class Guest:
         except UnreachableError as error:
             raise RayrigError(f"cannot reach the cluster {ticket.name} ({error})") from None
         channel.send(Watch(working=True, program=ticket.id))
-        agent.phase = "run"
+        agent.phase = Phase.RUN
         while (message := await channel.receive()) and not isinstance(message, Stop):
             if isinstance(message, Access):
                 agent.recorder.note(state="running", contact=ticket.contact, hosts=(agent.host,))

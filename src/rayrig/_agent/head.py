@@ -33,6 +33,7 @@ from rayrig._model import recovery
 from rayrig._model.ending import Ending
 from rayrig._model.failure import TIME_LIMIT_REACHED, failure_of
 from rayrig._model.node import Demand, Drained, GcsUp
+from rayrig._model.phase import Phase
 from rayrig._model.record import ClusterRecord
 from rayrig._model.shape import Shape
 from rayrig._model.stacks import grouped
@@ -86,7 +87,7 @@ class Head:
         self._node = Node(agent)
         self._members.add(own := Member(self._node.introduce()))
         self._recorder.log(journal.first_entry(self._ticket, own, agent.started_at))
-        agent.phase = "meet"
+        agent.phase = Phase.MEET
         self._door, self._contact = await meeting.open_door(self._ticket, self._board.serve)
         self._recorder.note(contact=self._contact)
         agent.console.emit(Listening(self._contact))
@@ -110,7 +111,7 @@ class Head:
         if hours := self._ledger.close():
             agent.console.say(hours)
         await asyncio.wait([agent.in_background(self._supplier.cancel())], timeout=_CANCEL_SECONDS)
-        if self._settings.logs or (ending.went_wrong and agent.phase in ("start", "run")):
+        if self._settings.logs or (ending.went_wrong and agent.phase in (Phase.START, Phase.RUN)):
             await self._board.gather_logs(_LOG_SECONDS if self._settings.logs else _LOG_SECONDS / 4)
         if where := self._board.logs.summary(agent.host):
             agent.console.say(where)
@@ -184,7 +185,7 @@ class Head:
 
     def _decide(self, event: events.Event) -> None:
         if self._agent.is_ending:  # also by a signal
-            self._policy.phase = "ended"
+            self._policy.phase = Phase.ENDED
         now, phase = steady_time(), self._policy.phase
         actions = self._policy.decide(event, now)
         if entry := journal.entry_of(event, actions, now, has_moved_on=self._policy.phase != phase):
@@ -208,7 +209,7 @@ class Head:
             case events.Run():
                 self._announce()
             case events.RunOn():
-                agent.phase = "run"
+                agent.phase = Phase.RUN
                 self._remark()
                 self._is_up.set()
             case events.Say(text):
@@ -298,7 +299,7 @@ class Head:
         try:
             await self._run_own(own)
         except (RayrigError, OSError) as raised:
-            if self._policy.phase != "start":
+            if self._policy.phase != Phase.START:
                 raise
             error = raised if isinstance(raised, RayrigError) else RayrigError(str(raised))
             self._decide(events.Lost(own, failure_of(error, self._agent.phase, self._agent.host), stays=True))
@@ -361,7 +362,7 @@ class Head:
             self._own_node.cancel()
 
     async def _reshape(self, shape: Shape) -> None:
-        if self._policy.phase == "run":
+        if self._policy.phase == Phase.RUN:
             self._end_own_ray(shape)
             self._is_up.clear()
             self._decide(events.Reshaped(shape))
@@ -381,7 +382,7 @@ class Head:
     def _announce(self) -> None:
         agent, node, attempt, is_first = self._agent, self._node, self._policy.attempt, not self._environ
         assert node
-        agent.phase = "run"
+        agent.phase = Phase.RUN
         self._remark()
         # Later attempts start with the same, though Ray is by then in the shape that the command has asked for.
         self._environ = (self._environ or changed(os.environ, node.changes)) | {ATTEMPT: str(attempt)}
@@ -403,7 +404,7 @@ class Head:
             agent.console.emit(Ready(self._recorder.record, self._node.changes))
         if self._ticket.command:
             await agent.be_on_record()
-        if self._policy.phase != "run" or attempt != self._policy.attempt:
+        if self._policy.phase != Phase.RUN or attempt != self._policy.attempt:
             return
         self._is_up.set()
         if self._ticket.command:
@@ -421,7 +422,7 @@ class Head:
         assert self._node and self._board.dashboard
 
         def is_up() -> bool:
-            return self._policy.phase == "run" and self._policy.attempt == attempt
+            return self._policy.phase == Phase.RUN and self._policy.attempt == attempt
 
         if not (self._board.dashboard.has_run and is_up()):
             return False

@@ -1,5 +1,6 @@
 """Who is in the cluster, and who is still expected. Each change costs the same however many there are."""
 
+import enum
 import itertools
 import math
 from collections import Counter
@@ -18,16 +19,29 @@ _DEPUTIES = 2
 _TRIES_TO_START = 2
 
 
+class Duty(enum.Enum):
+    """What the cluster keeps a member for.
+
+    Before each attempt, the job's own nodes become EMPLOYED or SPARE. One whose Ray fails becomes SPARE, and a spare
+    may take its place. A node that was added, came too late or is being dismissed is OPTIONAL.
+    """
+
+    EMPLOYED = enum.auto()  # the attempt needs its Ray
+    SPARE = enum.auto()  # it has a share, and runs no Ray
+    OPTIONAL = enum.auto()  # the cluster goes on without it
+
+
 @dataclass(eq=False)
 class Member:
+    """One node's agent, as the head knows it."""
+
     join: Join
     name: str = ""  # its host's, made unique
     place: float = math.inf  # among those that were expected, whatever the order in which they came
     share: Share | None = None
     up: Up | None = None
     status: NodeStatus | None = None
-    is_optional: bool = False  # the cluster does not need it
-    is_spare: bool = False  # it has a share, and runs no Ray
+    duty: Duty = Duty.EMPLOYED
     is_leaving: bool = False  # it is being drained
     has_failed: bool = False  # since it was last chosen
     failed_starts: int = 0  # in a row
@@ -35,6 +49,14 @@ class Member:
     baseline: Baseline = ()
     damage: tuple[str, ...] = ()  # to its GPUs, since the last attempt's nodes were chosen
     idle_gpus: tuple[GpuUse, ...] = ()  # what it holds while it runs no Ray
+
+    @property
+    def is_spare(self) -> bool:
+        return self.duty is Duty.SPARE
+
+    @property
+    def is_optional(self) -> bool:
+        return self.duty is Duty.OPTIONAL
 
     @property
     def is_hopeless(self) -> bool:
@@ -49,7 +71,7 @@ class Member:
 
 
 class Members:
-    """The head is the first to be added."""
+    """The nodes that are present, gone or still expected. The head is the first to be added."""
 
     def __init__(self, placement: Placement) -> None:
         self._placement = placement
@@ -123,7 +145,7 @@ class Members:
         if not join.added and (last := next((it for it in self.gone if it.join.host == join.host), None)):
             self.gone.remove(last)
             member.name, member.share = last.name, last.share
-            member.is_spare = member.has_failed = not last.is_leaving
+            member.duty, member.has_failed = (Duty.EMPLOYED, False) if last.is_leaving else (Duty.SPARE, True)
             member.place, member.failed_starts = last.place, last.failed_starts
             member.faults, member.baseline, member.damage = last.faults, last.baseline, last.damage
             self.present[member.name] = member
@@ -131,7 +153,8 @@ class Members:
         self._names[join.host] += 1
         member.name = join.host if self._names[join.host] == 1 else f"{join.host}#{self._names[join.host]}"
         seat = None if join.added else self._seat_of(join) if self.present else next(iter(self._free))
-        member.is_optional, member.place = seat is None, self._places.get(seat, math.inf)
+        member.duty = Duty.OPTIONAL if seat is None else Duty.EMPLOYED
+        member.place = self._places.get(seat, math.inf)
         self._take(seat)
         self.present[member.name] = member
 
@@ -173,7 +196,7 @@ class Members:
         """All others are spares."""
         self.starting = {*chosen}
         for member in self.seated:
-            member.is_spare = member not in self.starting
+            member.duty = Duty.EMPLOYED if member in self.starting else Duty.SPARE
             member.has_failed &= member.is_spare
         for member in self.damaged:
             member.damage = ()
@@ -181,16 +204,15 @@ class Members:
     def employ_a_spare(self, *, unchecked: set[Member]) -> Member | None:
         usable = (it for it in self.spares if not (it.faults or it.has_failed))
         if spare := min(usable, key=lambda it: it in unchecked, default=None):
-            spare.is_spare = False
+            spare.duty = Duty.EMPLOYED
             self.starting.add(spare)
         return spare
 
     def keep_a_latecomer(self, member: Member) -> None:
         """A spare has taken its place, so it takes the spare's."""
-        member.is_optional = False
+        member.duty = Duty.SPARE if self._is_shared_out else Duty.EMPLOYED
         if self._is_shared_out:
             self.share_with(member)
-            member.is_spare = True
 
     def share_with(self, newcomer: Member) -> None:
         neighbours = (it.share for it in self.present.values() if it.join.machine == newcomer.join.machine)

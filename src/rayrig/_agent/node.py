@@ -32,6 +32,7 @@ from rayrig._log import passed_over
 from rayrig._model.failure import Failure
 from rayrig._model.gpu import Gpu
 from rayrig._model.node import NodeSpec, NodeUp
+from rayrig._model.phase import Phase
 from rayrig._model.shape import NodeSize, Shape
 from rayrig._model.status import NodeStatus
 from rayrig._model.text import storable
@@ -173,7 +174,7 @@ class Node:
         self.launched = self._sized(Shape(), gpus).size
         narrowed = self._narrowed_to(self.shape, is_only_user=not self.keeps_its_claims, is_head=head is None)
         size, warnings = self._sized(self.shape, narrowed.gpus)
-        agent.phase = "start"
+        agent.phase = Phase.START
         self._token = token
         environment.write_credentials(agent.scratch, token, self.ray_python, address)
         self._files.begin(run)

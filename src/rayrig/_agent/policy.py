@@ -1,14 +1,12 @@
 """What the head does about each event. It has no clock, socket or process, so tests drive it through any order.
 
-meet -> check -> start -> run -> ended     `check` is there only with restarts or spares
-                          run -> reshape -> run     the command wants another Ray
-                          run -> judge              the command has failed, perhaps because a node has
-                 run or judge -> stop -> check      the attempt is cut short, and the next may use these nodes
+`Phase` draws its states. It begins further attempts on the nodes in hand. When those will not do, it ends, and
+`_model/recovery.py` decides what follows.
 """
 
 import math
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from rayrig._agent import events
 from rayrig._agent.clock import Clock
@@ -16,7 +14,7 @@ from rayrig._agent.events import Action, Event
 from rayrig._agent.gate import Gate
 from rayrig._agent.gatherings import Gatherings
 from rayrig._agent.growth import Growth
-from rayrig._agent.members import Member, Members
+from rayrig._agent.members import Duty, Member, Members
 from rayrig._agent.release import Release
 from rayrig._agent.watchdogs import Impossible, Stall, Starved
 from rayrig._errors import RayrigError
@@ -24,6 +22,7 @@ from rayrig._links.messages import Unstarted
 from rayrig._model.ending import CUT_SHORT, SIGNAL_LAG, TERMINATED, Ending
 from rayrig._model.failure import Failure, failure_of
 from rayrig._model.node import Demand, Drained, GcsUp
+from rayrig._model.phase import Phase
 from rayrig._model.placement import JobNews
 from rayrig._model.record import ClusterRecord
 from rayrig._model.shape import Shape
@@ -31,7 +30,6 @@ from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import Checked, GivenBack, Reshape, RollCall, Stop, StopProgram, Trouble, Watch
 from rayrig._units import count, listed
 
-Phase = Literal["meet", "check", "start", "run", "reshape", "judge", "stop", "ended"]
 ANSWER_SECONDS = 30  # at the gate, and to a roll call
 _NEWS_SECONDS = 2  # for that of a death to reach us
 _AFTERMATH_SECONDS = 120  # a command that fails this soon after a loss has failed of it
@@ -44,7 +42,7 @@ class Policy:
         self._ticket, self._settings, self._host = ticket, ticket.settings, host
         self.members, self.clock = Members(ticket.placement), Clock(ticket, host, now)
         self.visitors: list[Watch] = []
-        self.phase: Phase = "meet"
+        self.phase = Phase.MEET
         self.attempt = ticket.attempt
         self.ray_address: str | None = None
         self.was_asked_to_stop = False
@@ -79,7 +77,7 @@ class Policy:
     def decide(self, event: Event, now: float) -> list[Action]:
         actions = list(self._gatherings.decide(event, now))
         self.was_asked_to_stop |= isinstance(event, Stop)
-        if self.phase != "ended":
+        if self.phase != Phase.ENDED:
             for action in self._about_the_cluster(event, now):
                 actions.append(action)
                 if isinstance(action, Ending):
@@ -89,7 +87,7 @@ class Policy:
         if isinstance(event, events.Lost) and event.is_gone and event.member in self.members:
             self.members.remove(event.member)
         if actions and isinstance(actions[-1], Ending):
-            self.phase = "ended"
+            self.phase = Phase.ENDED
         return actions
 
     def _about_the_cluster(self, event: Event, now: float) -> Iterator[Action]:
@@ -106,15 +104,18 @@ class Policy:
             case events.Answered(member, Checked() as answer):
                 self._gate.hear(member, answer)
                 self._blame_if_damaged(member)
-                if member.faults and self.phase == "check":
+                if member.faults and self.phase == Phase.CHECK:
                     yield from self._gate.recall_if_short()
-                elif member.faults and self.phase != "stop":  # in `stop`, the gate is about to ask again
+                elif member.faults and self.phase != Phase.STOP:  # in `stop`, the gate is about to ask again
                     yield from self._gate.remarks(self.members.employed)
             case events.Answered(member, RollCall(damage)):
                 member.note_damage(damage)
                 self._blame_if_damaged(member)
                 self._unanswered.discard(member)
-            case GcsUp(address) if self.phase in ("start", "reshape"):  # if the head starts again, so do the others
+            case GcsUp(address) if self.phase in (
+                Phase.START,
+                Phase.RESHAPE,
+            ):  # if the head starts again, so do the others
                 self.ray_address = address
                 self._growth.begin_anew()
                 yield from self.release.begin_anew()
@@ -126,13 +127,13 @@ class Policy:
                 self.members.starting.discard(member)
             case events.Lost(member, failure, stays=stays):
                 yield from self._lose(member, failure, now, stays=stays)
-            case events.Reshaped(shape) if self.phase == "run":
+            case events.Reshaped(shape) if self.phase == Phase.RUN:
                 yield from self._change_shape(Reshape(shape.encode()), now)
-            case events.CommandEnded(ending) if self.phase in ("run", "reshape"):
+            case events.CommandEnded(ending) if self.phase in (Phase.RUN, Phase.RESHAPE):
                 yield from self._judge(self.clock.explain(ending, now, was_stopped=False), now)
-            case events.StacksShown(ending) if self.phase in ("run", "reshape"):
+            case events.StacksShown(ending) if self.phase in (Phase.RUN, Phase.RESHAPE):
                 yield from self._cut_short(ending, now)
-            case events.AttemptStopped() if self.phase == "stop":
+            case events.AttemptStopped() if self.phase == Phase.STOP:
                 yield from self._check(now)
             case Demand():
                 yield from self._on_demand(event, now)
@@ -141,7 +142,7 @@ class Policy:
             case events.JobSubmitted() | events.JobOver():
                 yield from self._growth.hear(event, now)
             case events.AskedToGiveBack(asker, host):
-                is_up, refusal = self.phase == "run", events.Send(asker, GivenBack("the cluster is starting"))
+                is_up, refusal = self.phase == Phase.RUN, events.Send(asker, GivenBack("the cluster is starting"))
                 yield from self.release.ask(asker, host, now) if is_up else [refusal]
             case JobNews():
                 self._has_a_queue &= event.is_a_batch_job
@@ -172,29 +173,31 @@ class Policy:
         members = self.members
         if now < self._soonest:
             return
-        if self.phase == "meet" and members.are_all_here:
+        if self.phase == Phase.MEET and members.are_all_here:
             yield from self._share_out(now)
-        elif self.phase == "check" and self._gate.has_heard_enough:
+        elif self.phase == Phase.CHECK and self._gate.has_heard_enough:
             yield from self._choose(now)
-        elif self.phase == "start" and not members.starting:
-            self._enter("run", now, at_most=self._settings.start_timeout if self._ticket.owned else math.inf)
+        elif self.phase == Phase.START and not members.starting:
+            self._enter(Phase.RUN, now, at_most=self._settings.start_timeout if self._ticket.owned else math.inf)
             self.clock.start_running(now)
             yield events.Run()
-        elif self.phase == "reshape" and not members.starting:
-            self._enter("run", now, at_most=math.inf)
+        elif self.phase == Phase.RESHAPE and not members.starting:
+            self._enter(Phase.RUN, now, at_most=math.inf)
             yield events.RunOn()
-        elif self.phase == "judge" and not self._unanswered:
+        elif self.phase == Phase.JUDGE and not self._unanswered:
             yield from self._close_roll_call(now)
 
     def _on_tick(self, output: object, now: float) -> Iterator[Action]:
         for action in self.clock.tick(now):
             if not isinstance(action, Ending):
                 yield action
-            elif self.phase == "judge" or (self.phase in ("stop", "check") and self._is_time_left(action, now)):
+            elif self.phase == Phase.JUDGE or (
+                self.phase in (Phase.STOP, Phase.CHECK) and self._is_time_left(action, now)
+            ):
                 pass  # the attempt that it was meant for is over
             else:
                 yield from self._cut_short(action, now)
-        if self.phase == "run":
+        if self.phase == Phase.RUN:
             yield from self._stall.judge(output, now)
             yield from self.release.tick(now, self.clock.ends_at)
         if now >= self._deadline:
@@ -203,25 +206,25 @@ class Policy:
     def _time_out(self, now: float) -> Iterator[Action]:
         seconds, members = self._settings.start_timeout, self.members
         self._deadline = now + seconds
-        if self.phase == "meet":
+        if self.phase == Phase.MEET:
             remedy = "Check that rayrig starts there and can reach the head. --start-timeout waits longer."
             self._blame(absent := members.give_up_on())
             failure = self._failure(f"did not join within {seconds:g} s", remedy, host=listed(absent))
             yield from self._do_without(failure, now)
-        elif self.phase in ("start", "reshape"):
+        elif self.phase in (Phase.START, Phase.RESHAPE):
             late = [member for member in members.present.values() if member in members.starting]
             cause, remedy = f"Ray did not start within {seconds:g} s", "--start-timeout waits longer."
             if members.head in late:
                 yield from self._lose(members.head, self._failure(cause, remedy), now, stays=True)
             else:
                 yield from self._lose_all(late, cause, remedy, now)
-        elif self.phase in ("check", "judge"):
-            silent = (self._gate.awaited if self.phase == "check" else self._unanswered) - {members.head}
+        elif self.phase in (Phase.CHECK, Phase.JUDGE):
+            silent = (self._gate.awaited if self.phase == Phase.CHECK else self._unanswered) - {members.head}
             self._gate.awaited, self._gate.recalled = set(), set()
             self._unanswered.discard(members.head)
             late = [member for member in members.present.values() if member in silent]
             yield from self._lose_all(late, f"has not answered for {ANSWER_SECONDS} s", "", now)
-        elif self.phase == "stop":
+        elif self.phase == Phase.STOP:
             yield from self._check(now)
         elif not any(visitor.owner for visitor in self.visitors):
             failure = self._failure("the program that asked for this cluster never connected")
@@ -232,7 +235,7 @@ class Policy:
         for member in [it for it in self.members.present.values() if it.up and it.up.node_id in dead]:
             failure = self._failure("Ray has declared this node dead", host=member.name)
             yield from self._lose(member, failure, now, stays=self.may_run_again and not member.is_optional)
-        if self.phase == "run":
+        if self.phase == Phase.RUN:
             if demand.has_heard and self._settings.restarts:
                 self.clock.note_that_train_has_heard()
             yield from self.clock.idle(now, is_busy=demand.busy or any(visitor.working for visitor in self.visitors))
@@ -274,11 +277,11 @@ class Policy:
         elif settings.restarts or settings.spares:
             yield from self._check(now)
         else:
-            self.phase = "start"
+            self.phase = Phase.START
             yield events.StartNode(members.head)
 
     def _check(self, now: float) -> Iterator[Action]:
-        self._enter("check", now, at_most=ANSWER_SECONDS)
+        self._enter(Phase.CHECK, now, at_most=ANSWER_SECONDS)
         if self._last_ending:  # each node ends its Ray, and keeps the shape that the command will ask for again
             reshape = self._reshape or Reshape(Shape().encode())
             yield from (events.Send(member, reshape) for member in self.members.present.values())
@@ -300,7 +303,7 @@ class Policy:
             self._stall = Stall(self._settings.stall, self._host)
             yield events.RunAgain(last)
         self.members.employ(chosen)
-        self._enter("start", now, at_most=self._settings.start_timeout)
+        self._enter(Phase.START, now, at_most=self._settings.start_timeout)
         yield events.StartNode(self.members.head)
 
     def _start(self, member: Member) -> Iterator[Action]:
@@ -312,7 +315,7 @@ class Policy:
         yield events.StartNode(member)
 
     def _change_shape(self, reshape: Reshape, now: float) -> Iterator[Action]:
-        self._enter("reshape", now, at_most=self._settings.start_timeout)
+        self._enter(Phase.RESHAPE, now, at_most=self._settings.start_timeout)
         self.ray_address, self._reshape = None, reshape
         head, *others = self.members.present.values()
         self.members.starting = {*self.members.employed}
@@ -326,14 +329,14 @@ class Policy:
         return min(self._settings.min_nodes or self.members.wanted, max(self.members.wanted, 1))
 
     def _lose(self, member: Member, failure: Failure, now: float, *, stays: bool = False) -> Iterator[Action]:
-        is_between_attempts = self.phase in ("stop", "check")
+        is_between_attempts = self.phase in (Phase.STOP, Phase.CHECK)
         if member not in self.members or (stays and (is_between_attempts or member.is_spare)):
             return
         if member.is_leaving:
             yield from self.release.let_go(member, now)
             return
         if member is self.members.head:
-            if self.phase == "start":
+            if self.phase == Phase.START:
                 self._last_loss = (failure, now)
                 self._note_failure(member)
             yield from self._end_for(failure, now) if stays else [Ending.of_failure(failure)]
@@ -360,11 +363,11 @@ class Policy:
             yield events.Say(f"a node has left: {failure}")
         yield from self._growth.note_loss(member, str(failure), now)
         yield self._dismiss(member)
-        if was_at_work and self.phase == "judge":
+        if was_at_work and self.phase == Phase.JUDGE:
             yield from self._end_for(failure, now)
 
     def _lose_all(self, late: list[Member], cause: str, remedy: str, now: float) -> Iterator[Action]:
-        if late and (self._settings.spares or self.phase in ("check", "judge")):
+        if late and (self._settings.spares or self.phase in (Phase.CHECK, Phase.JUDGE)):
             for member in late:
                 yield from self._lose(member, self._failure(cause, remedy, host=member.name), now)
         elif late:  # in one line
@@ -379,10 +382,10 @@ class Policy:
         member.up, member.has_failed = None, True
         for waiting in (self.members.starting, self._gate.awaited, self._unanswered):
             waiting.discard(member)
-        member.is_spare, member.is_optional = stays, not stays
+        member.duty = Duty.SPARE if stays else Duty.OPTIONAL
 
     def _note_failure(self, member: Member) -> None:
-        member.failed_starts += self.phase == "start" and member in self.members.starting
+        member.failed_starts += self.phase == Phase.START and member in self.members.starting
         self.at_fault.add(member.join.host)
 
     def _blame_if_damaged(self, member: Member) -> None:
@@ -401,11 +404,11 @@ class Policy:
         return events.Send(member, Stop())
 
     def _do_without(self, failure: Failure, now: float) -> Iterator[Action]:
-        members, self._last_loss = self.members, (failure, -math.inf if self.phase == "meet" else now)
-        left, is_running = members.hoped_for, self.phase in ("run", "reshape")
-        is_enough = left >= (self._settings.min_nodes or math.inf) and self.phase != "judge"
-        can_take_a_spare = self.phase == "start" or (is_running and is_enough)
-        if self.phase == "meet" and left >= self._ticket.placement.size - self._settings.spares:
+        members, self._last_loss = self.members, (failure, -math.inf if self.phase == Phase.MEET else now)
+        left, is_running = members.hoped_for, self.phase in (Phase.RUN, Phase.RESHAPE)
+        is_enough = left >= (self._settings.min_nodes or math.inf) and self.phase != Phase.JUDGE
+        can_take_a_spare = self.phase == Phase.START or (is_running and is_enough)
+        if self.phase == Phase.MEET and left >= self._ticket.placement.size - self._settings.spares:
             yield events.Say(f"warning: a spare takes its place: {failure}")
         elif can_take_a_spare and (spare := members.employ_a_spare(unchecked=self._gate.awaited)):
             yield events.Say(f"warning: the spare {spare.name} takes its place: {failure}")
@@ -419,7 +422,9 @@ class Policy:
 
     def _ending_for(self, failure: Failure) -> Ending:
         """What does not start at the first attempt is more likely set up wrongly than broken."""
-        has_run = self.phase in ("run", "reshape", "judge") or (self.attempt > 1 and bool(self._settings.restarts))
+        has_run = self.phase in (Phase.RUN, Phase.RESHAPE, Phase.JUDGE) or (
+            self.attempt > 1 and bool(self._settings.restarts)
+        )
         return Ending.of_failure(failure, "node-lost" if has_run else "not-started")
 
     def _end_for(self, failure: Failure, now: float) -> Iterator[Action]:
@@ -435,7 +440,7 @@ class Policy:
         elif self._last_loss and now - self._last_loss[1] < _AFTERMATH_SECONDS:
             yield from self._end_for(self._last_loss[0], now)
         else:
-            self._enter("judge", now, at_least=_NEWS_SECONDS, at_most=ANSWER_SECONDS)
+            self._enter(Phase.JUDGE, now, at_least=_NEWS_SECONDS, at_most=ANSWER_SECONDS)
             self.clock.stop_running()
             self._last_ending = ending
             self._unanswered = {*self.members.employed}
@@ -455,17 +460,19 @@ class Policy:
         return bool(self._last_ending) and self.clock.has_time_for_another(ending, now)
 
     def _cut_short(self, ending: Ending, now: float) -> Iterator[Action]:
-        is_possible_here = self.phase not in ("meet", "stop", "check") and self.clock.has_time_for_another(ending, now)
+        is_possible_here = self.phase not in (Phase.MEET, Phase.STOP, Phase.CHECK) and self.clock.has_time_for_another(
+            ending, now
+        )
         if self.release.has_unseated and len(self.members.seated) + len(self.members.gone) < self._fewest:
             is_possible_here = False
         if not (self.may_run_again and is_possible_here):
             self._is_cut_short = True
-            yield (self._last_ending or ending) if self.phase in ("stop", "check") else ending
+            yield (self._last_ending or ending) if self.phase in (Phase.STOP, Phase.CHECK) else ending
             return
         # A scheduler that cancels the job ends its nodes first, so we leave its signal the time to come.
         lag = SIGNAL_LAG if self._ticket.placement.job_id else 0
         self._soonest = now
-        self._enter("stop", now, at_least=lag, at_most=self._settings.start_timeout)
+        self._enter(Phase.STOP, now, at_least=lag, at_most=self._settings.start_timeout)
         self.clock.stop_running()
         self.ray_address, self._last_ending = None, ending
         self.members.starting = set()

@@ -16,6 +16,7 @@ from rayrig._links.messages import Ready
 from rayrig._log import passed_over
 from rayrig._model.ending import Ending
 from rayrig._model.failure import Failure
+from rayrig._model.phase import Phase
 from rayrig._model.record import ClusterRecord, Contact
 from rayrig._model.shape import Shape
 from rayrig._rendezvous import meeting, messages
@@ -58,7 +59,7 @@ class Worker:
             if self._ticket.placement.rank is not None:  # otherwise whoever has started us hears of it
                 await self._connect_to_report(error)
             raise
-        agent.phase = "meet"
+        agent.phase = Phase.MEET
         (await self._connect()).send(self._node.introduce())
 
     async def wind_down(self, ending: Ending) -> int:
@@ -73,7 +74,7 @@ class Worker:
         await agent.close_links()
         if verdict and not (self._ticket.joins and ending.status != verdict.status):
             ending = Ending.of_command(verdict.status)
-        elif ending.failure and agent.phase in ("start", "run") and self._ticket.role != "driver":
+        elif ending.failure and agent.phase in (Phase.START, Phase.RUN) and self._ticket.role != "driver":
             folder = logs.LogFolder(self._ticket.record.name if self._ticket.record else self._ticket.name)
             await folder.write_own(agent.host, agent.scratch, logs.budget(self._ticket.placement.size))
             agent.console.say(folder.summary(agent.host) or "there are no logs")
@@ -178,7 +179,7 @@ class Worker:
             channel.send(up)
             if self._ticket.joins and self._ticket.role != "driver" and not self._is_ready:
                 agent.console.say(summary.joined_line(start.cluster, up.status))
-        agent.phase = "run"
+        agent.phase = Phase.RUN
         if not self._is_ready:
             self._is_ready, placement = True, self._ticket.placement
             if agent.recorder:
