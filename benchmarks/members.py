@@ -15,10 +15,10 @@ from rayrig._gpus.pretend import rehearse
 from rayrig._host import records
 from rayrig._host.limits import raise_soft_limits
 from rayrig._links.messages import Listening, Ready, parse_event
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
 from rayrig._model.shape import NodeSize
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.dial import dial
 from rayrig._rendezvous.messages import AskStatus, Join, Report, Stop, Up
 from rayrig._settings import Settings
@@ -48,7 +48,7 @@ async def measure(members):
     )
     launch, placement = Launch.new(Settings()), Placement(size=members + 1, loopback=True)
     head.stdin.write(
-        f"{Ticket.of(launch, placement=placement, record=records.new(launch, 'local')).encode()}\n".encode()
+        f"{AgentSpec.of(launch, placement=placement, record=records.new(launch, 'local')).encode()}\n".encode()
     )
     contact = (await next_event(head, Listening)).contact
     (agent,) = psutil.Process(head.pid).children()
@@ -66,15 +66,15 @@ async def measure(members):
     await asyncio.sleep(WATCHED_SECONDS)
     share = (cpu() - before) / WATCHED_SECONDS
     beating.cancel()
-    visitor, start = await dial(contact, 60), time.monotonic()
-    visitor.send(AskStatus())
-    assert len((await visitor.receive()).status.nodes) == members + 1
+    client, start = await dial(contact, 60), time.monotonic()
+    client.send(AskStatus())
+    assert len((await client.receive()).status.nodes) == members + 1
     print(
         f"  {members:5} members: met in {met:.2f} s for {meeting_cpu:.2f} CPU s of the head's; reports take "
         f"{share:.1%} of a core; status in {time.monotonic() - start:.3f} s; {agent.memory_info().rss / 1e6:.0f} MB",
         flush=True,
     )
-    visitor.send(Stop())
+    client.send(Stop())
     for channel in channels:
         channel.close()
     await asyncio.to_thread(head.communicate)

@@ -34,6 +34,6 @@ for command in (["python", "-c", "pass"], ["rayrig", "--help"], ["rayrig", "gpus
 script = run("rayrig run -- python $P/keep_working.py go")
 script.results()
 agents = [process for process in processes("node1") if "rayrig run" in " ".join(process.info["cmdline"][:3])]
-print(f"  {'MB of the agent and its keeper':<36} {megabytes(agents):9.1f}")
+print(f"  {'MB of the agent and its supervisor':<36} {megabytes(agents):9.1f}")
 run("touch go").succeeds()
 script.succeeds()

@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from programs.usage_made_up import START, record, sweep_at
 from support import machines
 
-from rayrig._agent.ledger import Ledger
+from rayrig._agent.accounting import Accounting
 from rayrig._agent.sampler import Sampler
 from rayrig._gpus import amd
 from rayrig._host import sample_file
@@ -61,16 +61,16 @@ def node_cost(folder, workers, seconds):
 def head_cost(nodes, rounds=200):
     """The part of a core for each node, from one second's work: decode each report, make the status, count it."""
     reports = [msgspec.json.encode(node) for node in sweep_at(0.4, nodes)]
-    ledger, cpu = Ledger("head", START), time.process_time()
+    accounting, cpu = Accounting("head", START), time.process_time()
     for second in range(1, rounds + 1):
         statuses = (msgspec.json.decode(report, type=NodeStatus) for report in reports)
         members = [SimpleNamespace(name=it.host, status=it, up=SimpleNamespace(node_id="")) for it in statuses]
-        ledger.count(ledger.status("running", members, Demand()).nodes, START + second)
+        accounting.count(accounting.status("running", members, Demand()).nodes, START + second)
     return (time.process_time() - cpu) / rounds / nodes
 
 
 def growth(days):
-    """The ledger's peak memory and the file's size, for one node with new trials every hour."""
+    """The accounting's peak memory and the file's size, for one node with new trials every hour."""
     tracemalloc.start()
     record(f"days-{days}", days * DAY, lambda done: sweep_at(done * days * 8 % 1, 1), step=30)
     peak = tracemalloc.get_traced_memory()[1]

@@ -6,7 +6,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from rayrig._clusters.sight import look_at
+from rayrig._clusters.run_status import look_at
 from rayrig._errors import RayrigError
 from rayrig._host.network import LOOPBACK
 from rayrig._model.failure import ClusterError

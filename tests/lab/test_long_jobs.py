@@ -279,7 +279,7 @@ def test_a_job_of_one_node_that_nobody_follows_is_requeued_when_its_agent_is_kil
     job = Batch(f"rayrig run --restarts 1 {options} -- {UNTIL_THE_SECOND}", "")
     job.poll = lambda: 0 if "RESULT 2" in job.out and not sh("squeue -h") else None
     job.results()
-    process(pattern, nth=1).kill()  # the first is its keeper
+    process(pattern, nth=1).kill()  # the first is its supervisor
     assert through_the_queue(job).results() == [1, 2] and reasons() == [["node-lost", "finished"]]
 
 
@@ -289,8 +289,8 @@ def test_a_job_that_was_told_to_end_is_not_requeued_when_its_agent_is_then_kille
         """rayrig run --restarts 1 -- sh -c 'trap "echo saving" TERM; echo RESULT 1; while :; do sleep 1; done'""", ""
     )
     job.results()
-    keeper, agent = (process("bin/rayrig run", nth=nth) for nth in (0, 1))
-    keeper.terminate()
+    supervisor, agent = (process("bin/rayrig run", nth=nth) for nth in (0, 1))
+    supervisor.terminate()
     job.says("saving")
     agent.kill()
     until(lambda: not sh("squeue -h"), "the job to leave the queue")
@@ -412,7 +412,7 @@ def test_over_ssh_a_host_that_was_named_and_not_needed_replaces_a_lost_head():
 
 
 @pytest.mark.lab(3)
-def test_over_ssh_the_gate_leaves_out_a_bad_node_and_another_host_becomes_the_head():
+def test_over_ssh_the_preflight_leaves_out_a_bad_node_and_another_host_becomes_the_head():
     break_a_gpu("node2")
     script = run("rayrig run --hosts node[1-3] --spares 1 --restarts 1 -- python $P/attempts.py 2", "login")
     assert script.results() == [[1, ["node1", "node3"]]]

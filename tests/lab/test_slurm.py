@@ -73,12 +73,12 @@ def test_jobs_of_two_users_share_a_node_and_cannot_reach_each_other():
     census = first.results()[0]
     assert gpus_by_host(Batch(CENSUS, "-c2 --gpus=2", user="bob").result()) == one_each(node1=[2, 3])
     record = run("cat ~/.local/state/rayrig/clusters/*/record.json").json()
-    doors = [
+    listeners = [
         f'from ray._raylet import GcsClient; GcsClient("{census["address"]}").get_all_node_info()',
         f'import ray; ray.init("ray://node1:{record["client_port"]}")',
         f'from urllib.request import urlopen; urlopen("http://127.0.0.1:{record["dashboard_port"]}/api/jobs/")',
     ]
-    attempts = "".join(f"timeout 20 python -c '{door}; print(1)' & " for door in doors)
+    attempts = "".join(f"timeout 20 python -c '{listener}; print(1)' & " for listener in listeners)
     attempts += "cat /tmp/rig*/token /home/alice/.local/state/rayrig/clusters/*/record.json; wait; rayrig ls --json"
     bob = run(attempts, user="bob")
     assert bob.json() == {"clusters": []}

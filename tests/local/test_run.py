@@ -36,12 +36,12 @@ def test_each_signal_arrives_once(run):
     assert (script.wait(), script.out.split()) == (9, ["ready", "SIGINT", "SIGUSR1"])
 
 
-@pytest.mark.parametrize("victims", [[0], [0, 1]], ids=["keeper", "keeper and agent"])
+@pytest.mark.parametrize("victims", [[0], [0, 1]], ids=["supervisor", "supervisor and agent"])
 def test_nothing_outlives_a_kill(run, victims):
     script = run("exec rayrig run -- python $P/keep_working.py never")
     script.results()
-    keeper = psutil.Process(script.process.pid)
-    family = [keeper, *keeper.children()]
+    supervisor = psutil.Process(script.process.pid)
+    family = [supervisor, *supervisor.children()]
     scratch = Path(os.environ["TMPDIR"]).glob("rig*")
     assert [stat.S_IMODE(path.stat().st_mode) for it in scratch for path in (it, it / "token")] == [0o700, 0o600]
     for victim in victims:

@@ -13,9 +13,9 @@ def test_two_clusters_side_by_side(run):
     assert "several clusters" in run("rayrig exec -- true").says("error").err
     count = "python -c 'import ray; ray.init(); print(ray.cluster_resources()[\"CPU\"])'"
     assert run(f"rayrig exec b -- {count}").json() == 3
-    guest = run("rayrig exec a -- sh -c 'echo running; sleep 300'").says("running")
+    exec_session = run("rayrig exec a -- sh -c 'echo running; sleep 300'").says("running")
     run("rayrig down a").succeeds()
-    assert guest.wait() == 125
+    assert exec_session.wait() == 125
     assert run(f"rayrig join b --cpus 2 && rayrig exec -- {count}").json() == 5
     assert "logs are in" in run("rayrig logs").succeeds().err
     run("rayrig down").succeeds()

@@ -39,7 +39,7 @@ def test_the_next_start_sweeps_the_temp_folder_of_a_killed_run_and_spares_a_live
     (folder,) = temp.iterdir()
     (folder / "ray/result").write_text("mine")
     (alive := run(staying)).results()
-    everyone = [keeper := psutil.Process(killed.process.pid), *keeper.children(recursive=True)]
+    everyone = [supervisor := psutil.Process(killed.process.pid), *supervisor.children(recursive=True)]
     for signal in ("suspend", "kill"):
         for process in everyone:
             with contextlib.suppress(psutil.NoSuchProcess):

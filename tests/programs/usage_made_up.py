@@ -1,10 +1,10 @@
-"""usage_made_up.py NAME NODES HOURS: record an invented tuning run through the real ledger, without waiting for it."""
+"""usage_made_up.py NAME NODES HOURS: record an invented tuning run through the real accounting, at once."""
 
 import math
 import random
 import sys
 
-from rayrig._agent.ledger import Ledger, totals_by_type
+from rayrig._agent.accounting import Accounting, totals_by_type
 from rayrig._host import records
 from rayrig._model.record import ClusterRecord
 from rayrig._model.status import ClusterStatus, GpuProcess, GpuUse, Holder, NodeStatus
@@ -61,12 +61,12 @@ def _sweep_gpu(progress, number):
 def record(name, seconds, nodes_at, step=1.0):
     """`nodes_at` is given the part of the run that has passed. Returns the run's last line."""
     records.save(ClusterRecord(name=name, state="ended", provider="local", created_at=START))
-    ledger = Ledger(name, START)
+    accounting = Accounting(name, START)
     for tick in range(1, round(seconds / step) + 1):
-        ledger.count(nodes_at((tick - 0.5) * step / seconds), START + tick * step)
-        while ledger._file and ledger._file._waiting.qsize() > 4:  # time does not usually pass this quickly
-            ledger._file._thread.join(0.001)
-    return ledger.close()
+        accounting.count(nodes_at((tick - 0.5) * step / seconds), START + tick * step)
+        while accounting._file and accounting._file._waiting.qsize() > 4:  # time does not usually pass this quickly
+            accounting._file._thread.join(0.001)
+    return accounting.close()
 
 
 if __name__ == "__main__":

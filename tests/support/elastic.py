@@ -6,13 +6,13 @@ from collections import Counter
 from rayrig._agent import events
 from rayrig._agent.members import Member
 from rayrig._agent.policy import Policy
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import Ending
 from rayrig._model.failure import Failure
 from rayrig._model.launch import Launch
 from rayrig._model.node import Demand, Drain, Drained, GcsUp
 from rayrig._model.placement import Placement
 from rayrig._model.status import NodeStatus
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import Check, Checked, Join, Stop, Tenure, Up
 from rayrig._settings import Settings
 
@@ -23,10 +23,15 @@ GONE = Failure(phase="run", host="somewhere", cause="gone")
 class Site:
     def __init__(self, nodes=1, scheduler="slurm", waits=(0, 0), seed=0, limit=None, **options):
         hosts, self._is_slurm = tuple(f"n{number}" for number in range(nodes)), scheduler == "slurm"
-        errands = {"liaison": ("liaison",) * self._is_slurm, "supplier": ("supplier",) * ("max_nodes" in options)}
-        placement = Placement(size=nodes, hosts=hosts, job_id="0", scheduler=scheduler, **errands)
+        calls = {
+            "scheduler_client": ("scheduler_client",) * self._is_slurm,
+            "node_provider": ("node_provider",) * ("max_nodes" in options),
+        }
+        placement = Placement(size=nodes, hosts=hosts, job_id="0", scheduler=scheduler, **calls)
         self.now, self.work, self.busy = 0.0, 0, set()
-        self.policy = Policy(Ticket.of(Launch.new(Settings(**options), command=("job",)), placement=placement), "n0", 0)
+        self.policy = Policy(
+            AgentSpec.of(Launch.new(Settings(**options), command=("job",)), placement=placement), "n0", 0
+        )
         self.calls, self.actions, self.ending = Counter(), [], None
         self.queued, self.held = {}, {}  # by launch: when it starts, and its nodes; by job: its hosts
         self.refusal = self.shrink_trouble = None

@@ -12,10 +12,10 @@ import msgspec
 from rayrig._agent import events, journal
 from rayrig._agent.members import Member
 from rayrig._agent.policy import Policy
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
 from rayrig._model.record import ClusterRecord
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import Join, Watch
 from rayrig._settings import Settings
 
@@ -29,9 +29,9 @@ def replayed(entries):
     settings = msgspec.convert(told["settings"], Settings)
     launch = Launch.new(settings, command=("job",) * told["has_a_command"], owned=told["owned"], commit=None)
     record = ClusterRecord(name="x", state="starting", provider="-", created_at=0, number=told["attempt"])
-    ticket = Ticket.of(launch, placement=msgspec.convert(told["placement"], Placement), record=record)
+    spec = AgentSpec.of(launch, placement=msgspec.convert(told["placement"], Placement), record=record)
     head = Member(msgspec.convert(told["join"], Join))
-    policy = Policy(ticket, head.join.host, first.time)
+    policy = Policy(spec, head.join.host, first.time)
     policy.members.add(head)
     members = {head.name: head}
 
@@ -41,7 +41,7 @@ def replayed(entries):
                 members[value] = Member(msgspec.convert(entry.details["join"], Join))
             return members[value]
         if kind is Watch and entry.kind != "Came":
-            return next((it for it in policy.visitors if msgspec.structs.asdict(it) == value), Watch())
+            return next((it for it in policy.clients if msgspec.structs.asdict(it) == value), Watch())
         if kind is object:
             return value
         return msgspec.convert(value, kind)
@@ -50,7 +50,7 @@ def replayed(entries):
         kind, details = KINDS[entry.kind], entry.details
         if kind is events.Answered:  # the one field that has either of two types
             details = details | {
-                "answer": details["answer"] | {"type": "Checked" if "faults" in details["answer"] else "RollCall"}
+                "answer": details["answer"] | {"type": "Checked" if "faults" in details["answer"] else "HealthCheck"}
             }
         hints = typing.get_type_hints(kind)
         names = (

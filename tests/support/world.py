@@ -10,6 +10,7 @@ from rayrig._agent.members import Member
 from rayrig._agent.policy import Policy
 from rayrig._links.messages import Unstarted
 from rayrig._model import recovery
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import SIGNAL_LAG, Ending
 from rayrig._model.failure import Failure
 from rayrig._model.gpu import Gpu
@@ -19,13 +20,12 @@ from rayrig._model.placement import Placement
 from rayrig._model.record import ClusterRecord
 from rayrig._model.shape import Shape
 from rayrig._model.status import NodeStatus
-from rayrig._model.ticket import Ticket
-from rayrig._rendezvous.messages import Check, Checked, Join, RollCall, SendLogs, Stop, StopProgram, Up, Watch
+from rayrig._rendezvous.messages import Check, Checked, HealthCheck, Join, SendLogs, Stop, StopProgram, Up, Watch
 from rayrig._settings import Settings
 
 TIMES = int(os.environ.get("TIMES_THE_EXAMPLES", "1"))  # for a long search
 TIMEOUT = 100
-JOB = {"job_id": "7", "liaison": ("ask",), "ends_at": 1000.0}
+JOB = {"job_id": "7", "scheduler_client": ("ask",), "ends_at": 1000.0}
 FAILURE = Failure(phase="run", host="somewhere", cause="gone")
 GPU = Gpu(vendor="amd", pci="0000:01:00.0", model="MI210", ray_type="MI210", index=0)
 NEVER = Pending(request="9 GPUs", count=1, reason="the largest node has 8", impossible=True)
@@ -38,17 +38,17 @@ class World:
         self.hosts = tuple(f"n{rank}" for rank in range(size))
         placement = Placement(size=size, hosts=self.hosts, rank=0 if ranked else None, **job or {})
         launch = Launch.new(Settings(start_timeout=TIMEOUT, **options), command=command, owned=owned)
-        self.ticket, self.now = Ticket.of(launch, placement=placement), 0.0
-        self.policy = Policy(self.ticket, "n0", self.now)
+        self.spec, self.now = AgentSpec.of(launch, placement=placement), 0.0
+        self.policy = Policy(self.spec, "n0", self.now)
         self.members, self.told_to_start, self.up = {}, {}, set()
-        self.visitors, self.askers, self.actions = {}, set(), []
+        self.clients, self.askers, self.actions = {}, set(), []
         self.gone, self.ending, self.address = set(), None, None
         self.asked, self.recalled, self.faults, self.is_running = {}, set(), {}, False
         self.errors, self.baselines = Counter(), {}  # of each node's one GPU, now and as its agent remembers
         self.lag = SIGNAL_LAG if job else 0
         self.members[0] = Member(Join(host="n0", machine="n0", rank=placement.rank, versions={"Ray": "2"}))
         self.policy.members.add(self.members[0])
-        self.log = [journal.first_entry(self.ticket, self.members[0], self.now)]
+        self.log = [journal.first_entry(self.spec, self.members[0], self.now)]
         self.tell(events.Tick())
 
     def tell(self, event):
@@ -63,7 +63,7 @@ class World:
                 case events.Send(to, message):
                     assert to not in self.gone
                     self.up -= {to} if isinstance(message, Stop) else set()
-                    self.asked |= {to: message} if isinstance(message, Check | RollCall) else {}
+                    self.asked |= {to: message} if isinstance(message, Check | HealthCheck) else {}
                 case events.Recall(host):
                     self.recalled.add(int(host[1:]))
                 case events.StopAttempt():
@@ -71,7 +71,7 @@ class World:
                 case events.Gathered(asker):
                     self.askers.remove(asker)
                 case events.Run() | events.RunOn():
-                    settings, wanted = self.ticket.settings, len(self.hosts) - self.ticket.settings.spares
+                    settings, wanted = self.spec.settings, len(self.hosts) - self.spec.settings.spares
                     assert not self.ending and self.members[0] in self.up
                     assert len(self.all(events.Run)) <= self.policy.attempt <= settings.restarts + 1
                     assert self.is_running == isinstance(action, events.RunOn)
@@ -92,7 +92,7 @@ class World:
 
     def join(self, rank, versions=None):
         if rank not in self.members:
-            is_ranked, is_added = self.ticket.placement.rank == 0, rank >= len(self.hosts)
+            is_ranked, is_added = self.spec.placement.rank == 0, rank >= len(self.hosts)
             name, rank_told = f"n{rank}", rank if is_ranked else None
             join = Join(host=name, machine=name, rank=rank_told, added=is_added, versions=versions or {"Ray": "2"})
             self.members[rank] = Member(join)
@@ -135,7 +135,7 @@ class World:
     def answer(self, rank):
         if question := self.asked.pop(member := self.members.get(rank), None):
             since = self.baselines.pop(member, None) or getattr(question, "since", ())
-            answer = RollCall(tuple("errors" for _, before in since if self.errors[rank] > before))
+            answer = HealthCheck(tuple("errors" for _, before in since if self.errors[rank] > before))
             if isinstance(question, Check):
                 self.baselines[member] = ((GPU, self.errors[rank]),)
                 answer = Checked(self.faults.get(rank, ()), (), answer.damage, self.baselines[member])
@@ -162,7 +162,7 @@ class World:
         self.tell(Demand(dead_nodes=(f"id{rank}",)))
 
     def fail_to_start(self, rank):
-        if self.ticket.placement.rank is None:
+        if self.spec.placement.rank is None:
             self.tell(Unstarted((f"n{rank}",), FAILURE))
 
     def ask_for_logs(self, _):
@@ -174,11 +174,11 @@ class World:
             self.tell(events.Delivered(self.members[rank], SendLogs))
 
     def visit(self, number):
-        if number in self.visitors:
-            self.tell(events.Left(self.visitors.pop(number)))
+        if number in self.clients:
+            self.tell(events.Left(self.clients.pop(number)))
         else:
-            self.visitors[number] = Watch(program=f"p{number}")
-            self.tell(events.Came(self.visitors[number]))
+            self.clients[number] = Watch(program=f"p{number}")
+            self.tell(events.Came(self.clients[number]))
 
     def stop(self, number):
         self.tell(StopProgram(f"p{number}") if number else Stop())

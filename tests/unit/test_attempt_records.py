@@ -7,11 +7,11 @@ from support.world import FAILURE
 from rayrig._clusters.find import claim
 from rayrig._host import records
 from rayrig._launchers import here
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import Ending
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
 from rayrig._model.record import ClusterRecord
-from rayrig._model.ticket import Ticket
 from rayrig._settings import Settings
 
 
@@ -55,9 +55,9 @@ def test_restarts_run_out_though_the_state_folder_is_full(monkeypatch):
 def run_in_a_script(monkeypatch, requeues, reason, *command, seed="", **options):
     """As a `rayrig run` in the user's own batch script. Returns its name, and the number of its attempt."""
     monkeypatch.setenv("SEED", seed)
-    placement = Placement(provider="slurm", job_id="7", attempt=requeues, liaison=("ask",))
-    ticket = here._recorded(Ticket.of(Launch.new(Settings(**options), command=command), placement=placement), ())
-    record = claim(ticket.record, must_be_stored=True)
+    placement = Placement(provider="slurm", job_id="7", attempt=requeues, scheduler_client=("ask",))
+    spec = here._recorded(AgentSpec.of(Launch.new(Settings(**options), command=command), placement=placement), ())
+    record = claim(spec.record, must_be_stored=True)
     records.save(record.ended(Ending(0, reason), started_at=1, is_provisional=reason != "finished"))
     return record.name, record.number
 

@@ -128,7 +128,7 @@ def test_spark_gets_every_argument():
 
 
 def test_spark_starts_with_what_delta_demands_and_with_no_key_on_its_command_line(monkeypatch):
-    """As far as RayDP's door: Delta's JARs come only from Maven."""
+    """As far as RayDP's listener: Delta's JARs come only from Maven."""
     ray, raydp = MagicMock(), MagicMock()
     ray.util.client.ray.is_connected.return_value = False
     ray.nodes.return_value = [{"Alive": True, "Resources": {"CPU": 4, "memory": 1 << 34}}]

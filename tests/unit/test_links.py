@@ -12,8 +12,8 @@ from rayrig import RayrigError
 from rayrig._host import origin, records
 from rayrig._launchers.direct import Direct
 from rayrig._links import contents, messages, shells
+from rayrig._model.agent_spec import AgentSpec, Shell
 from rayrig._model.launch import Launch
-from rayrig._model.ticket import Shell, Ticket
 from rayrig._settings import Settings, resolve
 
 RULES = contents.Rules(1 << 20, 100, "Send less.")
@@ -33,9 +33,9 @@ def test_a_launch_of_version_1_opens_and_a_later_one_is_refused():
 @given(st.lists(st.binary().map(os.fsdecode)))
 def test_any_command_travels_on_one_line(words):
     settings = resolve({"memory": "1G", "fork": False, "preload": "a,b", "resources": "a=1"}, environ={})
-    ticket = Ticket.of(Launch.new(settings, command=tuple(words)))
-    assert ticket.encode().isascii() and "\n" not in ticket.encode()
-    assert Ticket.decode(ticket.encode()) == ticket
+    spec = AgentSpec.of(Launch.new(settings, command=tuple(words)))
+    assert spec.encode().isascii() and "\n" not in spec.encode()
+    assert AgentSpec.decode(spec.encode()) == spec
 
 
 @given(st.binary(), st.binary(max_size=40))
@@ -51,14 +51,14 @@ def test_a_garbled_line_ends_the_start_at_once_and_is_recorded():
     shell = Shell(argv=("sh", "-c", f"echo {shlex.quote(garbled)}; cat >/dev/null"), hosts=("far",))
     launch = Launch.new(Settings(), "x")
     with pytest.raises(RayrigError, match="far: sh has garbled a message"):
-        Direct(Ticket.of(launch, record=records.new(launch, "local")), shell).start()
+        Direct(AgentSpec.of(launch, record=records.new(launch, "local")), shell).start()
     assert (records.load("x").exit_status, records.load("x").reason) == (125, "not-started")
 
 
 def test_a_shell_that_cannot_be_run_frees_the_name():
     launch, shell = Launch.new(Settings(), "x"), Shell(argv=("no-such-shell",), hosts=("far",))
     with pytest.raises(RayrigError, match="cannot run no-such-shell"):
-        Direct(Ticket.of(launch, record=records.new(launch, "local")), shell).start()
+        Direct(AgentSpec.of(launch, record=records.new(launch, "local")), shell).start()
     assert records.load("x").reason == "not-started"
 
 

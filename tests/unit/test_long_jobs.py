@@ -38,7 +38,7 @@ def test_attempts_are_counted_each_has_its_nodes_and_every_wait_ends(world, roun
     for _ in range(12):
         world.pass_time(TIMEOUT)
     assert world.ending or world.policy.phase == "run"
-    assert len(world.all(events.RunAgain)) == world.policy.attempt - 1 <= world.ticket.settings.restarts
+    assert len(world.all(events.RunAgain)) == world.policy.attempt - 1 <= world.spec.settings.restarts
     if world.is_requeued:
         assert world.ending.reason in ("node-lost", "time-limit") and world.policy.may_run_again
     if world.ending and world.ending.status == 0:
@@ -132,10 +132,10 @@ def test_a_job_that_is_cancelled_as_it_ends_is_not_requeued(how):
     if how == "down":
         world.stop(0)
     assert not is_requeued(world.policy, ending, world.now, was_signalled=how == "scancel")
-    is_called_off = world.policy.is_called_off(world.now, was_signalled=how == "scancel")
+    is_cancelled = world.policy.is_cancelled(world.now, was_signalled=how == "scancel")
     record = ClusterRecord(name="x", state="running", provider="slurm", created_at=0, restarts=1)
     assert record.ended(ending).is_owed_a_restart
-    assert not record.ended(ending, is_called_off=is_called_off).is_owed_a_restart
+    assert not record.ended(ending, is_cancelled=is_cancelled).is_owed_a_restart
     assert is_requeued(world.policy, ending, 1000, was_signalled=True) == (how == "scancel")  # the limit's signal
 
 

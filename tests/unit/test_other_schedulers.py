@@ -21,7 +21,7 @@ from rayrig._allocation.descent import Ancestor, Descent
 from rayrig._doctor.checks import surroundings
 from rayrig._launchers import here
 from rayrig._links import shells
-from rayrig._links.tether import Tether
+from rayrig._links.reverse_connection import ReverseConnection
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Grant
 from rayrig._model.record import Route
@@ -171,21 +171,23 @@ def test_doctor_takes_only_a_rank_for_a_rank(environ, findings):
     assert len(list(surroundings.ranks(SimpleNamespace(environ=environ)))) == findings
 
 
-def tethered(*start):
+def connected_back(*start):
     agent = ("sh", "-c", 'cat; echo "$0" >&2; exit 3', "it's $HOME")
-    tether = Tether(start=start, agent=agent, otherwise=("cat",), our_name="127.0.0.1", ports=None, seconds=60)
-    done = subprocess.run(tether.argv((sys.executable,)), input="ticket\n", capture_output=True, text=True)
+    reverse_connection = ReverseConnection(
+        start=start, agent=agent, otherwise=("cat",), our_name="127.0.0.1", ports=None, seconds=60
+    )
+    done = subprocess.run(reverse_connection.argv((sys.executable,)), input="spec\n", capture_output=True, text=True)
     return done.returncode, done.stdout, done.stderr
 
 
-def test_a_tether_connects_a_command_that_was_given_no_streams():
-    assert tethered("sh", "-c", '"$@" </dev/null >/dev/null 2>&1', "start") == (3, "ticket\n", "it's $HOME\n")
+def test_a_reverse_connection_connects_a_command_that_was_given_no_streams():
+    assert connected_back("sh", "-c", '"$@" </dev/null >/dev/null 2>&1', "start") == (3, "spec\n", "it's $HOME\n")
 
 
-def test_a_tether_lets_in_no_other_caller_and_falls_back():
+def test_a_reverse_connection_lets_in_no_other_caller_and_falls_back():
     impostor = 'sed -E "s/printf [0-9a-f]+/printf %064d 0/; /exec sh/d" "$2" | bash'
-    status, out, err = tethered("sh", "-c", impostor, "start")
-    assert (status, out) == (0, "ticket\n") and "has not called back" in err
+    status, out, err = connected_back("sh", "-c", impostor, "start")
+    assert (status, out) == (0, "spec\n") and "has not called back" in err
 
 
 def prepared(on, **settings):

@@ -43,7 +43,7 @@ def test_requests_and_other_programs_faults_neither_delay_nor_end_the_command(wo
 
 
 @given(st.lists(st.tuples(st.sampled_from(["block", "wait", "stop"]), st.integers(1, 3)), max_size=40))
-def test_a_visitor_is_ended_only_by_its_own_fault_or_by_name(chosen):
+def test_a_client_is_ended_only_by_its_own_fault_or_by_name(chosen):
     world = World().bring_up()
     play(world, [("visit", number) for number in (1, 2, 3)])
     for name, number in chosen:
@@ -71,7 +71,7 @@ def test_status_0_only_if_the_command_ran_to_its_own_end(status, signals, is_sch
 def test_a_blocked_command_ends_with_one_error_and_one_that_is_not_gets_one_warning():
     blocked, free = World().bring_up(), World().bring_up()
     for _ in range(60):
-        for world, stuck in ((blocked, {blocked.ticket.id: NEVER}), (free, {})):
+        for world, stuck in ((blocked, {blocked.spec.id: NEVER}), (free, {})):
             world.now += 1
             world.tell(Demand(pending=(NEVER,), stuck=stuck))
     assert (blocked.ending.status, blocked.ending.reason, blocked.all(events.Say)) == (125, "stalled", [])
@@ -83,15 +83,15 @@ def test_a_program_that_is_blocked_only_for_moments_goes_on():
     world = World().bring_up()
     for second in range(100):
         world.now += 1
-        world.tell(Demand(pending=(NEVER,), stuck={world.ticket.id: NEVER} if second % watchdogs.STUCK_FOR else {}))
+        world.tell(Demand(pending=(NEVER,), stuck={world.spec.id: NEVER} if second % watchdogs.STUCK_FOR else {}))
     assert world.ending is None
 
 
-@pytest.mark.parametrize(("busy", "visitor", "reason"), [(1, None, None), (0, True, None), (0, False, "idle")])
-def test_only_an_idle_cluster_is_ended_as_such(busy, visitor, reason):
+@pytest.mark.parametrize(("busy", "client", "reason"), [(1, None, None), (0, True, None), (0, False, "idle")])
+def test_only_an_idle_cluster_is_ended_as_such(busy, client, reason):
     world = World(command=(), idle=20).bring_up()
-    if visitor is not None:
-        world.tell(events.Came(Watch(working=visitor)))
+    if client is not None:
+        world.tell(events.Came(Watch(working=client)))
     world.now += 21
     world.tell(Demand(busy=bool(busy)))
     assert (world.ending and world.ending.reason) == reason

@@ -24,12 +24,12 @@ from rayrig._host import records, run_log, transitions
 from rayrig._host.steady import steady_time
 from rayrig._launchers import down
 from rayrig._model import recovery
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import CUT_SHORT, Ending
 from rayrig._model.job import JobState
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
 from rayrig._model.record import Attempt, Contact, Route
-from rayrig._model.ticket import Ticket
 from rayrig._schedulers.protocol import Scheduler
 from rayrig._settings import Settings
 
@@ -44,7 +44,7 @@ class Site(Scheduler):
     def __init__(self, restarts):
         Site.latest = self
         self.launch = Launch.new(Settings(on="slurm", restarts=restarts), next(NAMES))
-        queued = replace(records.new(self.launch, "slurm", state="queued", route=ROUTE), keeper=None)
+        queued = replace(records.new(self.launch, "slurm", state="queued", route=ROUTE), supervisor=None)
         records.save(queued)
         self.followers = [Follower(queued), Follower(queued)]
         self.job, self.is_away, self.loses_an_answer = JobState("queued"), False, False
@@ -102,7 +102,7 @@ class Site(Scheduler):
         self.job = JobState("running", attempt=self.job.attempt)
         record = records.new(self.launch, "slurm", route=ROUTE, attempt=self.job.attempt)
         try:
-            record = find.claim(replace(record, keeper=None), must_be_stored=True)
+            record = find.claim(replace(record, supervisor=None), must_be_stored=True)
         except RayrigError:
             self._end_job(1)
             return
@@ -157,7 +157,7 @@ class Site(Scheduler):
     def down(self, _):
         if not (self.is_away or self.loses_an_answer or self.is_final):
             if self.head and self.head.state == "running":
-                records.save(self.head.ended(Ending(143, "cancelled"), is_called_off=True))
+                records.save(self.head.ended(Ending(143, "cancelled"), is_cancelled=True))
             down.stop(self.record)
             self.is_final = True
 
@@ -254,9 +254,9 @@ def test_a_standby_that_has_missed_the_heads_last_word_reads_the_record_first(mo
 
     told, made = running(), []
     records.save(told.ended(ending) if ending else told)
-    monkeypatch.setattr(standby.Liaison, "insist", insist)
-    ticket = Ticket.of(Launch.new(Settings()), "worker", placement=Placement(liaison=("ask",)))
-    agent = SimpleNamespace(ticket=ticket, settings=ticket.settings, was_signalled=False)
+    monkeypatch.setattr(standby.SchedulerClient, "insist", insist)
+    spec = AgentSpec.of(Launch.new(Settings()), "worker", placement=Placement(scheduler_client=("ask",)))
+    agent = SimpleNamespace(spec=spec, settings=spec.settings, was_signalled=False)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         head = Contact(addresses=("127.0.0.1",), ports=(closed.getsockname()[1],), key="k", secret="s")

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from rayrig._errors import RayrigError
 from rayrig._host import network
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.placement import Placement
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous import meeting
 from rayrig._rendezvous.dial import UnreachableError, dial
 from rayrig._rendezvous.messages import AskStatus, Join, Stop
 from rayrig._settings import Settings
 
-TICKET = Ticket(
+SPEC = AgentSpec(
     role="head", id="1", name="test", settings=Settings(start_timeout=0.3), placement=Placement(loopback=True)
 )
 JOIN = Join(host="a", machine="a")
@@ -28,9 +28,9 @@ async def echo(channel, message):
         message = await channel.receive()
 
 
-async def opened(ticket):
-    _, contact = await meeting.open_door(ticket, echo)
-    await meeting.publish(ticket, contact)
+async def opened(spec):
+    _, contact = await meeting.open_listener(spec, echo)
+    await meeting.publish(spec, contact)
     return contact
 
 
@@ -42,7 +42,7 @@ async def answer(contact, message):
 
 def test_strays_and_oversized_messages_do_no_harm():
     async def scenario():
-        contact = await opened(TICKET)
+        contact = await opened(SPEC)
         for junk in (b"GET / HTTP/1.1\r\n" * 9, os.urandom(1 << 20)):
             reader, writer = await asyncio.open_connection(*contact.addresses, *contact.ports)
             writer.write(junk)
@@ -60,7 +60,7 @@ def test_strays_and_oversized_messages_do_no_harm():
 @pytest.mark.parametrize("wrong", [{"secret": "guess"}, {"key": "another job"}])
 def test_only_the_right_secret_and_key_get_in(wrong):
     async def scenario():
-        await dial(replace(await opened(TICKET), **wrong), 5)
+        await dial(replace(await opened(SPEC), **wrong), 5)
 
     with pytest.raises(UnreachableError, match="not let in"):
         asyncio.run(scenario())
@@ -68,30 +68,30 @@ def test_only_the_right_secret_and_key_get_in(wrong):
 
 def test_ranks_with_only_an_address_let_in_nobody_who_cannot_read_their_file(tmp_path, monkeypatch):
     placement = Placement(key=f"job {os.getpid()}", rank=0, size=2, loopback=True, head_hint="127.0.0.1")
-    ticket = replace(TICKET, placement=placement)
+    spec = replace(SPEC, placement=placement)
 
     async def scenario():
-        contact = await opened(ticket)
-        (await meeting.find_head(ticket)).close()
-        guess = meeting.weak_secret(replace(ticket, placement=replace(placement, has_own_hosts=True)))
+        contact = await opened(spec)
+        (await meeting.find_head(spec)).close()
+        guess = meeting.weak_secret(replace(spec, placement=replace(placement, has_own_hosts=True)))
         with pytest.raises(UnreachableError, match="not let in"):
             await answer(replace(contact, secret=guess), JOIN)
         monkeypatch.setenv("HOME", str(tmp_path / "stranger"))
         with pytest.raises(RayrigError, match="set RAYRIG_SECRET"):
-            await meeting.find_head(ticket)
+            await meeting.find_head(spec)
 
     asyncio.run(scenario())
 
 
 def test_on_hosts_of_its_own_a_job_needs_no_secret_but_only_ranks_get_in_while_they_meet():
     placement = Placement(key=f"job {os.getpid()}", rank=0, size=2, loopback=True, head_hint="127.0.0.1")
-    ticket = replace(TICKET, placement=replace(placement, has_own_hosts=True))
+    spec = replace(SPEC, placement=replace(placement, has_own_hosts=True))
 
     async def scenario():
-        door, contact = await meeting.open_door(ticket, echo)
-        weak = replace(contact, secret=meeting.weak_secret(ticket))
+        listener, contact = await meeting.open_listener(spec, echo)
+        weak = replace(contact, secret=meeting.weak_secret(spec))
         assert (await answer(weak, JOIN), await answer(weak, AskStatus())) == (JOIN, None)
-        meeting.close(ticket, door)
+        meeting.close(spec, listener)
         with pytest.raises(UnreachableError):
             await answer(weak, JOIN)
 
@@ -99,12 +99,12 @@ def test_on_hosts_of_its_own_a_job_needs_no_secret_but_only_ranks_get_in_while_t
 
 
 def test_ranks_meet_through_a_private_file_that_a_restart_does_not_read(tmp_path):
-    ticket = replace(TICKET, placement=Placement(key="job/0", rank=0, size=2, loopback=True))
+    spec = replace(SPEC, placement=Placement(key="job/0", rank=0, size=2, loopback=True))
 
     async def scenario():
-        await opened(ticket)
-        (await meeting.find_head(ticket)).close()
-        await meeting.find_head(replace(ticket, placement=replace(ticket.placement, key="job/1")))
+        await opened(spec)
+        (await meeting.find_head(spec)).close()
+        await meeting.find_head(replace(spec, placement=replace(spec.placement, key="job/1")))
 
     with pytest.raises(meeting.RayrigError, match="rank 0 did not leave its address"):
         asyncio.run(scenario())

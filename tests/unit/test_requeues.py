@@ -18,14 +18,14 @@ GONE = JobNews(is_running=False)
 
 
 class Job:
-    """It is its own liaison. `earlier` has the reasons for which it has been requeued."""
+    """It is its own scheduler client. `earlier` has the reasons for which it has been requeued."""
 
-    def __init__(self, launcher, earlier=(), news=RUNNING, was_terminated=False, liaison=("ask",), **settings):
-        self.errands, self._news = [], news
-        placement = Placement(provider="slurm", liaison=liaison, attempt=len(earlier))
+    def __init__(self, launcher, earlier=(), news=RUNNING, was_terminated=False, scheduler_client=("ask",), **settings):
+        self.calls, self._news = [], news
+        placement = Placement(provider="slurm", scheduler_client=scheduler_client, attempt=len(earlier))
         agent = SimpleNamespace(
             settings=Settings(**{"restarts": 2} | settings),
-            ticket=SimpleNamespace(placement=placement),
+            spec=SimpleNamespace(placement=placement),
             was_terminated=was_terminated,
         )
         record = ClusterRecord(
@@ -42,27 +42,27 @@ class Job:
         await asyncio.sleep(0)
         return self._news
 
-    async def run(self, errand):
-        self.errands.append(errand)
+    async def run(self, call):
+        self.calls.append(call)
 
     insist = run
 
 
 @pytest.mark.parametrize(
-    ("launcher", "facts", "may_run_again", "errands"),
+    ("launcher", "facts", "may_run_again", "calls"),
     [
         (SUBMITTED, {}, True, []),
         (SUBMITTED, {}, False, ["forbid-requeue"]),
-        (SUBMITTED, {"liaison": ()}, False, []),
+        (SUBMITTED, {"scheduler_client": ()}, False, []),
         (OWN_SCRIPT, {}, True, ["allow-requeue"]),
         (OWN_SCRIPT, {"earlier": ["time-limit"]}, False, []),
         (OWN_SCRIPT, {"restarts": 0, "earlier": ["time-limit"]}, False, []),
     ],
 )
-def test_what_the_scheduler_is_told_as_an_attempt_begins(launcher, facts, may_run_again, errands):
+def test_what_the_scheduler_is_told_as_an_attempt_begins(launcher, facts, may_run_again, calls):
     job = Job(launcher, **facts)
     asyncio.run(job.requeues.begin_attempt(may_run_again=may_run_again))
-    assert job.errands == errands
+    assert job.calls == calls
 
 
 @pytest.mark.parametrize(

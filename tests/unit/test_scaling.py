@@ -13,12 +13,12 @@ from rayrig._adapter.demand import judge
 from rayrig._adapter.packing import Queue, nodes_wanted, spoken_for
 from rayrig._adapter.requests import IMPLICIT, Capacity, Request
 from rayrig._agent import events, growth, release
-from rayrig._launchers.supplier import for_another_job
+from rayrig._launchers.node_provider import for_another_job
 from rayrig._model.ending import Ending
 from rayrig._model.node import Drain
 from rayrig._model.samples import Period, Tally
 from rayrig._model.waste import Waste
-from rayrig._rendezvous.messages import GivenBack, RollCall, Watch
+from rayrig._rendezvous.messages import GivenBack, HealthCheck, Watch
 from rayrig._settings import Settings
 
 WHOLE = {"CPU": 8, "GPU": 4}
@@ -136,7 +136,7 @@ def test_a_node_that_leaves_as_the_attempt_ends_holds_nothing_up():
         site = Site(2, restarts=1)
         leaver = site.pass_time(1).policy.members.nodes[1]
         site.policy.decide(events.AskedToGiveBack(Watch(), "n1"), site.now)
-        answer = events.Answered(site.policy.members.head, RollCall())
+        answer = events.Answered(site.policy.members.head, HealthCheck())
         for event in (ending, answer, events.Lost(leaver, GONE, is_gone=True), events.AttemptStopped()):
             site.tell(event)
         assert site.pass_time(10).ending.status == ending.ending.status

@@ -12,11 +12,11 @@ from rayrig._agent.inspection import Inspection
 from rayrig._gpus.inventory import take_inventory
 from rayrig._gpus.narrowing import Narrowed, narrow
 from rayrig._gpus.pretend import rehearse
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.gpu import CUDA, HIP, ROCR
 from rayrig._model.launch import Launch
 from rayrig._model.node import Users
 from rayrig._model.shape import NodeSize, Shape, Wish
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import Share
 from rayrig._settings import Settings
 
@@ -111,8 +111,8 @@ def test_ray_is_restarted_under_nobody_and_no_wish_is_dropped(shape, present, dr
 
 
 def run_on(machine, gpus=None, **masks):
-    ticket = Ticket.of(Launch.new(Settings(gpus=gpus)))
-    inspection = Inspection(ticket, machine | masks, interpreter.ours())
+    spec = AgentSpec.of(Launch.new(Settings(gpus=gpus)))
+    inspection = Inspection(spec, machine | masks, interpreter.ours())
     return inspection, inspection.gpus_of(Share(gpus=inspection.introduce("").gpus))
 
 

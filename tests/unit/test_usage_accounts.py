@@ -1,4 +1,4 @@
-"""The ledger's arithmetic, the sample file, and reading it back."""
+"""The accounting's arithmetic, the sample file, and reading it back."""
 
 import json
 import subprocess
@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from programs.usage_made_up import START, gpu, node, record, sweep_at
 
-from rayrig._agent import ledger as accounts
+from rayrig._agent import accounting as accounts
 from rayrig._errors import RayrigError
 from rayrig._host import records, sample_file
 from rayrig._model.node import Demand
@@ -69,11 +69,11 @@ def test_a_silent_nodes_figures_become_unknown_and_a_lasting_gap_is_unclaimed(mo
     clock = SimpleNamespace(monotonic=lambda: clock.now, now=0)
     monkeypatch.setattr(accounts, "time", clock)
     member = SimpleNamespace(name="a", status=node("a", gpu(0, "A", 80), gpu(1)), up=SimpleNamespace(node_id="id"))
-    ledger = accounts.Ledger("run", START)
+    accounting = accounts.Accounting("run", START)
 
     def seen_at(now):
         clock.now = now
-        (seen,) = ledger.status("running", [member], Demand(reserved_gpus={"id": 2})).nodes
+        (seen,) = accounting.status("running", [member], Demand(reserved_gpus={"id": 2})).nodes
         return seen.unclaimed, seen.silent, seen.gpus[0].busy_percent
 
     assert [seen_at(now) for now in (0, 1, 5, 11)] == [(0, False, 80), (0, False, 80), (1, False, 80), (1, True, None)]

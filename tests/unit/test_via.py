@@ -19,7 +19,7 @@ from msgspec.structs import replace
 from support.running import until
 
 import rayrig
-from rayrig._clusters.sight import Sighting
+from rayrig._clusters.run_status import RunStatus
 from rayrig._clusters.summary import summary
 from rayrig._errors import RayrigError
 from rayrig._host import peers, records
@@ -94,7 +94,7 @@ def command(*arguments, program=("-m", "rayrig")):
 
 def note(name="x", host="far", state="running", **fields):
     record = records.new(Launch.new(Settings(), name), "slurm", state=state)
-    usual = {"key": record.id, "folder": os.getcwd(), "sent_at": time.time(), "summary": summary(Sighting(record))}
+    usual = {"key": record.id, "folder": os.getcwd(), "sent_at": time.time(), "summary": summary(RunStatus(record))}
     return notes.save(Note(name=name, site=Site(host), **usual | fields))
 
 

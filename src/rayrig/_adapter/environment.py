@@ -14,8 +14,8 @@ from rayrig._errors import RayrigError
 from rayrig._host import files
 from rayrig._host.limits import allowed_cores, cores_near
 from rayrig._host.network import LOOPBACK, interfaces
+from rayrig._model.agent_spec import Changes
 from rayrig._model.gpu import CUDA, MASK_VARIABLES, Gpu, Vendor
-from rayrig._model.ticket import Changes
 from rayrig._settings import Settings
 
 FIRST_RAY_WITH_TOKENS = (2, 52)

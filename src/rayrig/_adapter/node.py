@@ -56,15 +56,15 @@ _TROUBLE_IN_LOGS = re.compile(rb"^(?:\[[^]]* [CEF] \d+ \d+\]|\w*(?:Error|Excepti
 _ASKING_FOR_A_REPORT = re.compile(rb"An unexpected system state has occurred\..*? to fix it\. ")
 
 
-class _Supervisor:
+class _NodeProcess:
     def __init__(self, agent: socket.socket, spec: NodeSpec, fork_server: str | None) -> None:
         self._agent, self._spec, self._forks = agent, spec, bool(fork_server)
         self._sending = threading.Lock()
         self._verdict: IO[bytes] | None = None
         self._watch: Watch | None = None
-        self._misfits = {it: name for it in needs.AT_THE_START if (name := needs.missing(it))}
+        self._incompatibilities = {it: name for it in needs.AT_THE_START if (name := needs.missing(it))}
         self._daemons: Daemons | PlainDaemons = PlainDaemons(spec)
-        if not (spec.is_plain or needs.FAST_START in self._misfits):
+        if not (spec.is_plain or needs.FAST_START in self._incompatibilities):
             from rayrig._adapter import daemons
 
             self._daemons = daemons.Daemons(spec, fork_server)
@@ -74,7 +74,7 @@ class _Supervisor:
             _in_background(self._watch_daemons)
         outcome = self._refusal() or self._start()
         is_watchable = isinstance(outcome, NodeUp) and self._spec.head is None and self._daemons.gcs_client
-        if is_watchable and needs.QUEUE not in self._misfits:
+        if is_watchable and needs.QUEUE not in self._incompatibilities:
             self._watch = Watch(self._spec, self._daemons.gcs_client, self.send)
         self.send(outcome)
         if isinstance(self._daemons, PlainDaemons):
@@ -103,7 +103,7 @@ class _Supervisor:
             return self.send(DashboardDown())
 
     def _refusal(self) -> NodeDown | None:
-        node, name = this_node.read(), self._misfits.get(needs.ISOLATION)
+        node, name = this_node.read(), self._incompatibilities.get(needs.ISOLATION)
         if name and node and node.ids:
             cause = f"GPU isolation does not fit Ray {ray.__version__}, which lacks {name}"
             remedy = "Tasks would share GPUs. Use another release of Ray or of rayrig, or --gpus 0."
@@ -124,24 +124,28 @@ class _Supervisor:
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             cause = str(error).strip().partition("\n")[0] or repr(error)
-            is_misfit = not is_plain and isinstance(error, AttributeError | ImportError | TypeError)
-            return NodeDown(f"Ray failed to start: {cause}", self._log_tail("raylet"), is_misfit=is_misfit)
+            is_incompatibility = not is_plain and isinstance(error, AttributeError | ImportError | TypeError)
+            return NodeDown(
+                f"Ray failed to start: {cause}", self._log_tail("raylet"), is_incompatibility=is_incompatibility
+            )
         start_worker = None if isinstance(self._daemons, PlainDaemons) else self._daemons.start_worker
-        desk.open(None if needs.JOBS in self._misfits else self._daemons.gcs_client, start_worker)
+        desk.open(None if needs.JOBS in self._incompatibilities else self._daemons.gcs_client, start_worker)
         if spec.memory_limit and self._daemons.gcs_client:
             _in_background(memory.guard, spec.memory_limit, Path(spec.temp_dir, "workers"), self._daemons.gcs_client)
         verdict = json.loads(self._verdict.readline() or '{"refused": "--preload crashed"}') if self._verdict else {}
         if "refused" in verdict:
             return NodeDown(verdict["refused"], worth_retrying=False)
-        return dataclasses.replace(up, remarks=(*verdict.values(), *warnings, *self._about_misfits(is_plain=is_plain)))
+        return dataclasses.replace(
+            up, remarks=(*verdict.values(), *warnings, *self._about_incompatibilities(is_plain=is_plain))
+        )
 
-    def _about_misfits(self, *, is_plain: bool) -> Iterator[str]:
+    def _about_incompatibilities(self, *, is_plain: bool) -> Iterator[str]:
         release = f"Ray {ray.__version__}"
         if is_plain:
-            why = f", which lacks {name}" if (name := self._misfits.get(needs.FAST_START)) else ""
+            why = f", which lacks {name}" if (name := self._incompatibilities.get(needs.FAST_START)) else ""
             without = " and without --preload" if self._spec.preload else ""
             yield f"warning: the fast start does not fit {release}{why}, so Ray was started the plain way{without}"
-        for purpose, name in self._misfits.items():
+        for purpose, name in self._incompatibilities.items():
             if purpose not in (needs.FAST_START, needs.ISOLATION):
                 yield f"warning: {purpose} does not fit {release}, which lacks {name}"
 
@@ -239,11 +243,11 @@ def main() -> None:
             this_node.apply(spec.environ)
             limits.widen_cores(frozenset(spec.cores))
             starting.mask_for_raylet()
-            supervisor = _Supervisor(agent, spec, fork_server)
-            _in_background(supervisor.run)
+            node = _NodeProcess(agent, spec, fork_server)
+            _in_background(node.run)
         for line in orders:
-            _in_background(supervisor.obey, *json.loads(line))
-    # The agent ends us before it goes, so it and its keeper were both killed.
+            _in_background(node.obey, *json.loads(line))
+    # The agent ends us before it goes, so it and its supervisor were both killed.
     processes.kill_descendants()
     if spec:
         if spec.program:

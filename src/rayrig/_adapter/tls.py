@@ -12,7 +12,7 @@ from pathlib import Path
 
 from rayrig._errors import RayrigError
 from rayrig._host import files
-from rayrig._model.ticket import Changes
+from rayrig._model.agent_spec import Changes
 
 # Hosts' clocks may differ, and the certificates end with the token anyway.
 _VALID = datetime.datetime(2000, 1, 1), datetime.datetime(2200, 1, 1)

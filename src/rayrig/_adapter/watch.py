@@ -19,7 +19,7 @@ from rayrig._host import files
 from rayrig._host.network import with_port
 from rayrig._model.node import Demand, NodeEvent, NodeSpec, Remark, Users
 
-_MISFITS = (AttributeError, ImportError, TypeError)
+_INCOMPATIBILITIES = (AttributeError, ImportError, TypeError)
 _UNADAPTED = (
     "warning: the program with pid {} has started without rayrig's hook, so its variables, folder and GPU mask do "
     "not reach its tasks. Add to PYTHONPATH instead of replacing it, or install rayrig in that program's Python"
@@ -43,8 +43,8 @@ class Watch:
                 wanted.has_heard = self._has_given_notice and self._gcs.internal_kv_exists(notice.HEARD, NAMESPACE, 10)
                 self._list_for_prometheus({*wanted.reserved_gpus})
                 self._send(self._with_activity(wanted, nodes))
-            except _MISFITS as error:
-                hooks.report_misfit(needs.ACTIVITY if wanted else needs.QUEUE, error)
+            except _INCOMPATIBILITIES as error:
+                hooks.report_incompatibility(needs.ACTIVITY if wanted else needs.QUEUE, error)
                 if not (wanted and self._activity):
                     return
                 self._activity = None

@@ -1,4 +1,4 @@
-"""An agent that another program started: its ticket is the first line of its stdin."""
+"""An agent that another program started: its spec is the first line of its stdin."""
 
 import sys
 

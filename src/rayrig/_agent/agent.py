@@ -1,4 +1,4 @@
-"""What every role has: its ticket, its children, its record, and the one ending that comes first."""
+"""What every role has: its spec, its children, its record, and the one ending that comes first."""
 
 import asyncio
 import signal
@@ -10,8 +10,8 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from rayrig._adapter.hooks.this_node import PROGRAM
-from rayrig._agent.berth import Berth
 from rayrig._agent.console import Console
+from rayrig._agent.head_step import HeadStep
 from rayrig._agent.recorder import Recorder
 from rayrig._agent.signals import Signals
 from rayrig._agent.streams import Streams
@@ -23,13 +23,13 @@ from rayrig._host.run_log import Entry
 from rayrig._host.steady import steady_time
 from rayrig._host.threads import in_thread
 from rayrig._links.link import Link
-from rayrig._links.messages import Ended, ErrandDone, Order, Signal, Unstarted
+from rayrig._links.messages import CallDone, Ended, Order, Signal, Unstarted
+from rayrig._model.agent_spec import AgentSpec, Shell
 from rayrig._model.ending import ENDING_SIGNALS, SIGNAL_LAG, Ending, Reason
 from rayrig._model.failure import Failure, failure_of
 from rayrig._model.phase import Phase
 from rayrig._model.record import ClusterRecord, Contact
 from rayrig._model.text import printable, storable
-from rayrig._model.ticket import Shell, Ticket
 
 _GRACE = 5
 _SCHEDULERS_GRACE = 30
@@ -47,19 +47,19 @@ class Role(Protocol):
 class Agent:
     """The process that rayrig has on each node. It plays one role until the first ending comes."""
 
-    def __init__(self, ticket: Ticket, console: Console, scratch: Path) -> None:
-        self.ticket, self.settings, self.console, self.scratch = ticket, ticket.settings, console, scratch
-        self.host = ticket.label or host_name()
+    def __init__(self, spec: AgentSpec, console: Console, scratch: Path) -> None:
+        self.spec, self.settings, self.console, self.scratch = spec, spec.settings, console, scratch
+        self.host = spec.label or host_name()
         self.phase = Phase.INSPECT
         self.started_at = steady_time()
         self.children, self.streams = Children(), Streams()
         self.signals = Signals(self._on_signal, self._pass_on, self._on_abandoned)
-        self.recorder = Recorder(ticket.record, host_name()) if ticket.record else None
+        self.recorder = Recorder(spec.record, host_name()) if spec.record else None
         self.command: Child | None = None
         self.links: list[Link] = []
-        self.berth = Berth(ticket.id, scratch) if ticket.has_berth else None
+        self.head_step = HeadStep(spec.id, scratch) if spec.has_head_step else None
         self.on_unstarted: Callable[[Unstarted], None] = lambda unstarted: None
-        self.on_errand_done: Callable[[ErrandDone], None] = lambda errand: None
+        self.on_call_done: Callable[[CallDone], None] = lambda call: None
         self.is_notice: Callable[[], Awaitable[bool]] | None = None  # whether a SIGTERM only begins a grace time
         self._pumping: asyncio.Task[Ending | None] | None = None
         self._ending: asyncio.Future[tuple[Ending, float]] = asyncio.get_running_loop().create_future()
@@ -93,10 +93,10 @@ class Agent:
         running = self.in_background(role.run())
         if self.recorder:
             self.in_background(self.recorder.run())
-        self.console.connect(self.ticket, self.streams, obey, abandoned)
+        self.console.connect(self.spec, self.streams, obey, abandoned)
         ending, ended_at = await self._ending
         running.cancel()
-        job = self.ticket.record.route.job_id if self.ticket.record else None
+        job = self.spec.record.route.job_id if self.spec.record else None
         if is_scheduled := bool(job and self._pumping):
             await asyncio.sleep(SIGNAL_LAG if ending.reason == "node-lost" else SIGNAL_LAG / 10)
         since = {number: ended_at - heard_at for number, heard_at in self._signalled_at.items()}
@@ -120,21 +120,21 @@ class Agent:
         return Failure(**{"phase": self.phase, "host": self.host, "cause": cause, "remedy": remedy, **fields})
 
     def start_others(self, contact: Contact) -> None:
-        for shell in self.ticket.others:
+        for shell in self.spec.others:
             self.in_background(self._start_other(shell, contact))
 
     def recall(self, host: str, contact: Contact) -> None:
         """Start an agent there again, if we or our launcher started the first."""
-        if self.berth and self.berth.network:
+        if self.head_step and self.head_step.network:
             self.on_unstarted(Unstarted((host,), self.failure("a new step would lack the network's key", host=host)))
-        elif shell := next((it for it in self.ticket.others if host in it.hosts), None):
+        elif shell := next((it for it in self.spec.others if host in it.hosts), None):
             self.in_background(self._start_other(shell.only_on(host), contact))
         elif not self.console.recall(host):
             self.on_unstarted(Unstarted((host,), self.failure("rayrig cannot start there again", host=host)))
 
     async def close_links(self) -> None:
-        if self.berth:
-            self.berth.close()
+        if self.head_step:
+            self.head_step.close()
         await asyncio.gather(*(link.close(2) for link in self.links))
 
     async def be_on_record(self) -> None:
@@ -147,7 +147,7 @@ class Agent:
             return self._ending.result()[0]
         try:
             self.command = command = self.children.start(
-                argv, env={**environ, PROGRAM: self.ticket.id}, **self.streams.for_command()
+                argv, env={**environ, PROGRAM: self.spec.id}, **self.streams.for_command()
             )
         except OSError as error:
             status = 127 if isinstance(error, FileNotFoundError) else 126
@@ -190,18 +190,18 @@ class Agent:
     async def _start_other(self, shell: Shell, contact: Contact) -> None:
         link = await Link(shell, start=self.children.start).open()
         self.links.append(link)
-        link.send(replace(self.ticket.for_workers(shell, contact), output="shown"))
+        link.send(replace(self.spec.for_workers(shell, contact), output="shown"))
         self.in_background(link.watch_hosts(lambda unstarted: self.on_unstarted(unstarted)))
         async for _ in link.events():
             pass
-        if shell.berth_on and self.berth:
-            self.berth.close()
+        if shell.head_step_on and self.head_step:
+            self.head_step.close()
         if not link.is_ready.is_set():
             self.on_unstarted(Unstarted(shell.hosts, link.failure()))
 
     async def _pump(self) -> Ending | None:
         try:
-            await self.streams.pump(for_several_commands=self.ticket.role == "head")
+            await self.streams.pump(for_several_commands=self.spec.role == "head")
         except RayrigError as error:
             self.end(ending := Ending.of_failure(failure_of(error, self.phase, self.host), "failed"))
             return ending
@@ -221,12 +221,12 @@ class Agent:
             self.signals.ordered(signal.Signals[order.name])
         elif isinstance(order, Unstarted):
             self.on_unstarted(order)
-        elif isinstance(order, ErrandDone):
-            self.on_errand_done(order)
+        elif isinstance(order, CallDone):
+            self.on_call_done(order)
 
     def _on_signal(self, number: int) -> None:
         # srun and mpirun give Ctrl-C to every rank, and the command may yet catch it and go on.
-        is_for_the_command = number == signal.SIGINT and self.ticket.placement.rank and self.phase == Phase.RUN
+        is_for_the_command = number == signal.SIGINT and self.spec.placement.rank and self.phase == Phase.RUN
         if number in ENDING_SIGNALS and not is_for_the_command:
             self._signalled_at[number] = time.monotonic()
             if self.recorder:

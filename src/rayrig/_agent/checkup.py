@@ -1,4 +1,4 @@
-"""A node's answers to the gate and the roll call. They come in time even if a GPU's driver hangs."""
+"""A node's answers to the preflight and the health check. They come in time even if a GPU's driver hangs."""
 
 import asyncio
 import time

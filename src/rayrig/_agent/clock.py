@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator
 
 from rayrig._agent.events import Action, Requeue, Say, Warn
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import TERMINATED, Ending
 from rayrig._model.failure import TIME_LIMIT_REACHED, Failure
 from rayrig._model.placement import JobNews
-from rayrig._model.ticket import Ticket
 from rayrig._units import format_duration
 
 REQUEUE_SECONDS = 15  # a job that has run into its limit may be beyond requeueing
@@ -19,19 +19,19 @@ _TIME_FOR_A_HANDLER = 10
 class Clock:
     """A cluster's own time limit, the scheduler's, preemption, and idleness."""
 
-    def __init__(self, ticket: Ticket, host: str, now: float) -> None:
-        self._settings, self._host = ticket.settings, host
+    def __init__(self, spec: AgentSpec, host: str, now: float) -> None:
+        self._settings, self._host = spec.settings, host
         # What a scheduler or a live program holds is bounded already.
-        is_bounded = ticket.placement.job_id or ticket.parent_pid
-        self._limit = ticket.settings.time if is_bounded else ticket.seconds_allowed
-        self._is_the_jobs_limit = ticket.settings.on not in ("here", "ssh")  # we have submitted the job with it
-        self._can_requeue = bool(ticket.placement.liaison)
-        self.schedulers_end = ticket.placement.ends_at
+        is_bounded = spec.placement.job_id or spec.parent_pid
+        self._limit = spec.settings.time if is_bounded else spec.seconds_allowed
+        self._is_the_jobs_limit = spec.settings.on not in ("here", "ssh")  # we have submitted the job with it
+        self._can_requeue = bool(spec.placement.scheduler_client)
+        self.schedulers_end = spec.placement.ends_at
         self.is_preempted = False
         self._own_end = now + (self._limit or math.inf)
-        if self._is_the_jobs_limit and ticket.seconds_allowed and self.schedulers_end and not self._can_requeue:
-            self._limit, self._own_end = ticket.seconds_allowed, self.schedulers_end  # it would kill us without a word
-        self.begin(now, may_run_again=ticket.attempt <= ticket.settings.restarts)
+        if self._is_the_jobs_limit and spec.seconds_allowed and self.schedulers_end and not self._can_requeue:
+            self._limit, self._own_end = spec.seconds_allowed, self.schedulers_end  # it would kill us without a word
+        self.begin(now, may_run_again=spec.attempt <= spec.settings.restarts)
 
     def begin(self, now: float, *, may_run_again: bool) -> None:
         """An attempt."""

@@ -7,8 +7,8 @@ from rayrig import _say
 from rayrig._agent.streams import Streams
 from rayrig._host.output import Outlet
 from rayrig._links.messages import Event, Order
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.failure import Failure
-from rayrig._model.ticket import Ticket
 
 
 class Console:
@@ -29,15 +29,15 @@ class Console:
         return False
 
     def connect(
-        self, ticket: Ticket, streams: Streams, obey: Callable[[Order], None], abandoned: Callable[[], None]
+        self, spec: AgentSpec, streams: Streams, obey: Callable[[Order], None], abandoned: Callable[[], None]
     ) -> None:
         """Call back, from any thread, on each order and when the starter is gone. A terminal sends signals."""
-        self.relay(ticket, streams, 1, 2)
+        self.relay(spec, streams, 1, 2)
 
-    def relay(self, ticket: Ticket, streams: Streams, *numbers: int) -> None:
-        """We stand before a file of the state folder, note the end of a guest's output, and hear silence."""
-        is_kept = ticket.output != "shown"
-        is_wanted = is_kept or ticket.role == "guest" or ticket.settings.stall
+    def relay(self, spec: AgentSpec, streams: Streams, *numbers: int) -> None:
+        """We stand before a file of the state folder, note the end of an exec session's output, and hear silence."""
+        is_kept = spec.output != "shown"
+        is_wanted = is_kept or spec.role == "exec_session" or spec.settings.stall
         relayed = [it for it in numbers if is_wanted and not os.isatty(it)]
         for group in [relayed] if relayed == [1, 2] and os.path.sameopenfile(1, 2) else [[it] for it in relayed]:
             streams.relay(Outlet(group[0], is_kept=is_kept).write, *group)

@@ -13,9 +13,9 @@ from rayrig._model.placement import JobNews
 from rayrig._model.shape import Shape
 from rayrig._rendezvous.messages import (
     Checked,
+    HealthCheck,
     KeepFiles,
     Message,
-    RollCall,
     SendLogs,
     SendStacks,
     Stop,
@@ -46,12 +46,12 @@ class Lost:
 
 @dataclass
 class Came:
-    visitor: Watch
+    client: Watch
 
 
 @dataclass
 class Left:
-    visitor: Watch
+    client: Watch
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Delivered:
 @dataclass
 class Answered:
     member: Member
-    answer: Checked | RollCall
+    answer: Checked | HealthCheck
 
 
 @dataclass

@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rayrig import _allocation
-from rayrig._agent import berth, keeper
+from rayrig._agent import head_step, supervisor
 from rayrig._agent.console import Console
 from rayrig._agent.streams import Streams
 from rayrig._errors import RayrigError
@@ -22,8 +22,8 @@ from rayrig._host.threads import in_thread
 from rayrig._links import collecting, folder, messages
 from rayrig._links.messages import Detach, Event, Failed, FolderWanted, Input, Order, Output, Ready, Resize, Said, Taken
 from rayrig._log import passed_over
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.failure import Failure, failure_of
-from rayrig._model.ticket import Ticket
 
 
 class LinkConsole(Console):
@@ -34,8 +34,8 @@ class LinkConsole(Console):
         _redirect(0, os.devnull, os.O_RDONLY)
         os.dup2(2, 1)
 
-    def read_ticket(self) -> Ticket | None:
-        return Ticket.decode(line) if (line := self._orders.readline()) else None
+    def read_spec(self) -> AgentSpec | None:
+        return AgentSpec.decode(line) if (line := self._orders.readline()) else None
 
     def receive_folder(self) -> Iterator[bytes]:
         self.emit(FolderWanted())
@@ -66,24 +66,24 @@ class LinkConsole(Console):
         return not self._is_detached
 
     def connect(
-        self, ticket: Ticket, streams: Streams, obey: Callable[[Order], None], abandoned: Callable[[], None]
+        self, spec: AgentSpec, streams: Streams, obey: Callable[[Order], None], abandoned: Callable[[], None]
     ) -> None:
         def show(data: bytes) -> None:
             self._write(Output(data))
 
         unread: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        if ticket.output == "detached":
-            self.relay(ticket, streams, 1, 2)
-        elif ticket.terminal:
+        if spec.output == "detached":
+            self.relay(spec, streams, 1, 2)
+        elif spec.terminal:
             self._has_terminal = True
-            in_thread(self._feed, unread, streams.open_terminal(ticket.terminal, show))
-        elif ticket.command:
-            self.relay(ticket, streams, 2)
+            in_thread(self._feed, unread, streams.open_terminal(spec.terminal, show))
+        elif spec.command:
+            self.relay(spec, streams, 2)
             streams.relay(show, 1)
             in_thread(self._feed, unread, streams.feed())
         in_thread(self._take_orders, unread, streams, obey, abandoned)
-        if ticket.parent_pid:
-            in_thread(_watch_parent, ticket.parent_pid, abandoned)
+        if spec.parent_pid:
+            in_thread(_watch_parent, spec.parent_pid, abandoned)
 
     def _write(self, event: Event) -> None:
         with self._writing:
@@ -125,32 +125,32 @@ class LinkConsole(Console):
 def main() -> int:
     console, label = LinkConsole(), host_name()
     try:
-        ticket = console.read_ticket()
-        if ticket is None:
+        spec = console.read_spec()
+        if spec is None:
             return 0
-        if ticket.role == "collector":
-            return collecting.send(ticket, console.events)
+        if spec.role == "collector":
+            return collecting.send(spec, console.events)
         if scheduled := _allocation.own_host(os.environ):
-            if scheduled[0] == ticket.berth_on:
-                return berth.serve(ticket.id)
-            placement = replace(ticket.placement, grant=scheduled[1])
-            ticket = replace(ticket, label=ticket.label or scheduled[0], placement=placement)
-        label = ticket.label or label
-        if ticket.output == "detached":
-            _leave_the_terminal(ticket)
-        with folder.entered(ticket, console.receive_folder, label):
-            return keeper.keep(ticket, console)
+            if scheduled[0] == spec.head_step_on:
+                return head_step.serve(spec.id)
+            placement = replace(spec.placement, grant=scheduled[1])
+            spec = replace(spec, label=spec.label or scheduled[0], placement=placement)
+        label = spec.label or label
+        if spec.output == "detached":
+            _leave_the_terminal(spec)
+        with folder.entered(spec, console.receive_folder, label):
+            return supervisor.keep(spec, console)
     except RayrigError as error:
         failure = failure_of(error, "inspect", label)
         console.failed(failure)
         return failure.status
 
 
-def _leave_the_terminal(ticket: Ticket) -> None:
+def _leave_the_terminal(spec: AgentSpec) -> None:
     paths = (Path(os.devnull),) * 2
-    if ticket.record:
-        records.save(ticket.record)  # this host may have a state folder of its own
-        paths = records.outputs_of(ticket.record.name)
+    if spec.record:
+        records.save(spec.record)  # this host may have a state folder of its own
+        paths = records.outputs_of(spec.record.name)
     for stream, path in enumerate(paths, start=1):
         try:
             _redirect(stream, path, os.O_WRONLY | os.O_CREAT | os.O_APPEND)

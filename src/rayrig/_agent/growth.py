@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from rayrig._agent import events
 from rayrig._agent.events import Action, Say
 from rayrig._agent.members import Member, Members
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.node import Demand
-from rayrig._model.ticket import Ticket
 from rayrig._units import count
 
 MOST_WAITING = 4  # jobs
@@ -30,9 +30,9 @@ class _Job:
 
 
 class Growth:
-    def __init__(self, ticket: Ticket, members: Members) -> None:
-        self._ticket, self._members = ticket, members
-        self._most = (ticket.settings.max_nodes or 0) if ticket.placement.supplier else 0
+    def __init__(self, spec: AgentSpec, members: Members) -> None:
+        self._spec, self._members = spec, members
+        self._most = (spec.settings.max_nodes or 0) if spec.placement.node_provider else 0
         self._jobs: dict[str, _Job] = {}  # by the id of their launch
         self._on_trial: dict[Member, float] = {}  # until when, at the least
         self._has_worked: set[Member] = set()
@@ -69,7 +69,7 @@ class Growth:
         if (tenure := member.join.tenure) and (job := self._jobs.get(tenure.launch)):
             if not job.has_started:  # perhaps with fewer nodes than we asked for
                 job.nodes, job.has_started = tenure.nodes, True
-                job.give_up_at = now + self._ticket.settings.start_timeout
+                job.give_up_at = now + self._spec.settings.start_timeout
             job.nodes -= 1
             self._on_trial[member] = now + _TRIAL_SECONDS
 
@@ -113,9 +113,9 @@ class Growth:
 
     def _submit(self, short: int, added: int, now: float) -> Iterator[Action]:
         # Slurm starts a job on as many of its nodes as are free. Elsewhere a large job might never start.
-        nodes = short if self._ticket.placement.scheduler == "slurm" else min(short, max(1, added))
+        nodes = short if self._spec.placement.scheduler == "slurm" else min(short, max(1, added))
         self._submissions += 1
-        launch = hashlib.sha256(f"{self._ticket.id} {now} {self._submissions}".encode()).hexdigest()[:16]
+        launch = hashlib.sha256(f"{self._spec.id} {now} {self._submissions}".encode()).hexdigest()[:16]
         self._jobs[launch] = _Job(nodes)
         self._submit_from, self._look_at = now + BETWEEN_SUBMISSIONS, now + BETWEEN_SUBMISSIONS / 2
         yield events.AddNodes(launch, nodes)

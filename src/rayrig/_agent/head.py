@@ -10,18 +10,18 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from rayrig._adapter.hooks.this_node import COMMAND
-from rayrig._agent import events, journal, outset, run_files, summary
+from rayrig._agent import command_environ, events, journal, run_files, summary
+from rayrig._agent.accounting import Accounting
 from rayrig._agent.agent import Agent
 from rayrig._agent.dashboard import Dashboard
-from rayrig._agent.ledger import Ledger
-from rayrig._agent.liaison import Liaison
+from rayrig._agent.head_server import HeadServer
 from rayrig._agent.members import Member
 from rayrig._agent.node import ATTEMPT, Node
+from rayrig._agent.node_provider import NodeProvider
 from rayrig._agent.policy import Policy
 from rayrig._agent.reception import Reception
 from rayrig._agent.requeues import Requeues
-from rayrig._agent.supplier import Supplier
-from rayrig._agent.switchboard import Switchboard
+from rayrig._agent.scheduler_client import SchedulerClient
 from rayrig._errors import RayrigError
 from rayrig._host import transitions
 from rayrig._host.environ import changed
@@ -39,7 +39,7 @@ from rayrig._model.shape import Shape
 from rayrig._model.stacks import grouped
 from rayrig._model.status import ClusterStatus
 from rayrig._rendezvous import meeting, messages
-from rayrig._rendezvous.door import Door
+from rayrig._rendezvous.listener import Listener
 from rayrig._rendezvous.messages import Access, Message
 from rayrig._settings.fields import outlives_a_node
 from rayrig._units import listed
@@ -57,75 +57,77 @@ class Head:
 
     def __init__(self, agent: Agent) -> None:
         assert agent.recorder
-        self._agent, self._ticket, self._settings, self._recorder = agent, agent.ticket, agent.settings, agent.recorder
-        self._policy = Policy(agent.ticket, agent.host, agent.started_at)
+        self._agent, self._spec, self._settings, self._recorder = agent, agent.spec, agent.settings, agent.recorder
+        self._policy = Policy(agent.spec, agent.host, agent.started_at)
         self._members = self._policy.members
-        self._liaison = Liaison(agent, self._decide)
-        self._requeues = Requeues(agent, agent.recorder.record, self._liaison, self._policy.clock)
-        self._supplier = Supplier(agent, self._liaison, self._decide)
-        self._board = Switchboard(agent, self._policy, self._liaison, self._decide, self._status, self._access)
-        self._ledger = Ledger(agent.ticket.name, agent.started_at, self._members.idle, self._avoidable)
+        self._scheduler_client = SchedulerClient(agent, self._decide)
+        self._requeues = Requeues(agent, agent.recorder.record, self._scheduler_client, self._policy.clock)
+        self._node_provider = NodeProvider(agent, self._scheduler_client, self._decide)
+        self._server = HeadServer(agent, self._policy, self._scheduler_client, self._decide, self._status, self._access)
+        self._accounting = Accounting(agent.spec.name, agent.started_at, self._members.idle, self._avoidable)
         suffix = f"-{agent.recorder.record.id[:6]}"  # which a name of our own making has already
-        self._run_name = agent.ticket.name.removesuffix(suffix) + suffix
+        self._run_name = agent.spec.name.removesuffix(suffix) + suffix
         self._demand = Demand()
         self._is_up = asyncio.Event()
         self._node: Node | None = None
-        self._door: Door | None = None
+        self._listener: Listener | None = None
         self._own_node: asyncio.Task[None] | None = None
         self._environ: dict[str, str] = {}  # the command's, from the first start on
         self._began_at = agent.started_at
         self._remarked: set[str] = set()
-        self._board.logs.attempt = self._policy.attempt if self._settings.restarts else None
+        self._server.logs.attempt = self._policy.attempt if self._settings.restarts else None
         agent.on_unstarted = self._decide
 
     async def run(self) -> None:
         agent, settings = self._agent, self._settings
-        if settings.restarts and self._ticket.attempt > settings.restarts + 1:
+        if settings.restarts and self._spec.attempt > settings.restarts + 1:
             return agent.fail(
                 agent.failure(f"the job has been requeued, and --restarts {settings.restarts} is used up")
             )
         self._node = Node(agent)
         self._members.add(own := Member(self._node.introduce()))
-        self._recorder.log(journal.first_entry(self._ticket, own, agent.started_at))
+        self._recorder.log(journal.first_entry(self._spec, own, agent.started_at))
         agent.phase = Phase.MEET
-        self._door, self._contact = await meeting.open_door(self._ticket, self._board.serve)
+        self._listener, self._contact = await meeting.open_listener(self._spec, self._server.serve)
         self._recorder.note(contact=self._contact)
         agent.console.emit(Listening(self._contact))
         agent.start_others(self._contact)
-        for notice in summary.notices(self._ticket, self._node, is_admission_weak=bool(self._door.weak_secret)):
+        for notice in summary.notices(self._spec, self._node, is_admission_weak=bool(self._listener.weak_secret)):
             agent.console.say(notice)
         if not self._members.are_all_here:
-            agent.console.progress(f"waiting for {self._ticket.placement.size} nodes")
-        if self._ticket.placement.liaison and (settings.warn_signal or settings.restarts):
-            agent.is_notice = self._liaison.is_in_grace_time
+            agent.console.progress(f"waiting for {self._spec.placement.size} nodes")
+        if self._spec.placement.scheduler_client and (settings.warn_signal or settings.restarts):
+            agent.is_notice = self._scheduler_client.is_in_grace_time
         agent.in_background(self._keep_time())
-        return await meeting.publish(self._ticket, self._contact)
+        return await meeting.publish(self._spec, self._contact)
 
     async def wind_down(self, ending: Ending) -> int:
         agent, policy, was_signalled = self._agent, self._policy, self._agent.was_signalled
-        if self._door:
-            meeting.close(self._ticket, self._door)
-        await self._board.send_visitors_away(ending)
+        if self._listener:
+            meeting.close(self._spec, self._listener)
+        await self._server.send_clients_away(ending)
         if self._node:
             self._node.ray.kill()
-        if hours := self._ledger.close():
+        if hours := self._accounting.close():
             agent.console.say(hours)
-        await asyncio.wait([agent.in_background(self._supplier.cancel())], timeout=_CANCEL_SECONDS)
+        await asyncio.wait([agent.in_background(self._node_provider.cancel())], timeout=_CANCEL_SECONDS)
         if self._settings.logs or (ending.went_wrong and agent.phase in (Phase.START, Phase.RUN)):
-            await self._board.gather_logs(_LOG_SECONDS if self._settings.logs else _LOG_SECONDS / 4)
-        if where := self._board.logs.summary(agent.host):
+            await self._server.gather_logs(_LOG_SECONDS if self._settings.logs else _LOG_SECONDS / 4)
+        if where := self._server.logs.summary(agent.host):
             agent.console.say(where)
         await self._keep_files(ending)
-        if agent.was_terminated and agent.is_notice and (news := await self._liaison.ask()):
+        if agent.was_terminated and agent.is_notice and (news := await self._scheduler_client.ask()):
             policy.clock.hear(news)
         ending = policy.clock.explain(ending, steady_time(), was_stopped=was_signalled or policy.was_asked_to_stop)
         if ending.failure and ending.failure.phase == "meet" and not ending.failure.log_tail:
             complaints = "\n".join(filter(None, (link.complaints() for link in agent.links)))
             ending = ending._replace(failure=replace(ending.failure, log_tail=complaints))
         record = await self._conclude(ending)
-        await self._liaison.close()
-        await self._board.wait_for_files()
-        await self._board.close(ending.status, record)  # last, because mpirun kills all ranks as soon as one has failed
+        await self._scheduler_client.close()
+        await self._server.wait_for_files()
+        await self._server.close(
+            ending.status, record
+        )  # last, because mpirun kills all ranks as soon as one has failed
         return ending.status
 
     async def _conclude(self, ending: Ending) -> ClusterRecord | None:
@@ -134,7 +136,7 @@ class Head:
         # The scheduler may know better why a job was cut short, and may run it again.
         route, was_cut_short = self._recorder.record.route, ending.status >= TIME_LIMIT_REACHED
         is_provisional = is_requeued or agent.was_terminated or (route.is_submitted and was_cut_short)
-        is_provisional &= bool(route.scheduler and self._ticket.placement.job_id) and not policy.was_asked_to_stop
+        is_provisional &= bool(route.scheduler and self._spec.placement.job_id) and not policy.was_asked_to_stop
         must_stay_ended = not is_requeued and await self._requeues.would_undo_the_end()
         if must_stay_ended and self._requeues.is_or_was_preempted:
             is_provisional = False  # Slurm would call any ending a preemption
@@ -142,17 +144,17 @@ class Head:
         record = await agent.conclude(
             ending,
             is_final=not is_requeued,
-            logs=self._board.logs.kept or self._recorder.record.logs,
-            gpu_hours=self._ledger.held_in_attempt,
+            logs=self._server.logs.kept or self._recorder.record.logs,
+            gpu_hours=self._accounting.held_in_attempt,
             is_provisional=is_provisional,
-            is_called_off=concluded.is_called_off,
+            is_cancelled=concluded.is_cancelled,
             is_hung=concluded.is_hung,
         )
         if is_requeued and record and not self._is_to_be_requeued(ending):  # its user has ended it meanwhile
             return await in_thread(transitions.call_off, record)
         if is_requeued:  # before the others go, since their launcher may then end us
             agent.console.say("requeueing the job")
-            if trouble := await self._liaison.insist("requeue", *sorted(policy.at_fault)):
+            if trouble := await self._scheduler_client.insist("requeue", *sorted(policy.at_fault)):
                 agent.console.say(f"warning: {trouble}")
         elif must_stay_ended:
             await self._requeues.forbid()
@@ -166,19 +168,19 @@ class Head:
         step = recovery.decide(
             self._concluded(ending), recovery.Observation.of_a_gone_head(self._recorder.record.attempt)
         )
-        return isinstance(step, recovery.Requeue) and bool(self._ticket.placement.liaison)
+        return isinstance(step, recovery.Requeue) and bool(self._spec.placement.scheduler_client)
 
     async def _keep_files(self, ending: Ending) -> None:
         """The record and the requeue must come before a scheduler's kill, so then the nodes go on moving after them."""
         policy, is_at_the_limit = self._policy, ending.reason in ("time-limit", "preempted")
         may_be_requeued = self._is_to_be_requeued(ending)
         is_pressed = self._agent.was_terminated or is_at_the_limit or policy.clock.has_warned or may_be_requeued
-        by_host = await self._board.gather_files(_LOOK_SECONDS if is_pressed else messages.MOVING_SECONDS)
+        by_host = await self._server.gather_files(_LOOK_SECONDS if is_pressed else messages.MOVING_SECONDS)
         looking = in_thread(run_files.places, by_host, self._agent.host, self._run_name)
         await asyncio.wait([looking], timeout=_LOOK_SECONDS)  # the state folder may hang
         places = looking.result() if looking.done() else [f"{host}:{place}" for host, place in by_host.items()]
         self._recorder.note(
-            files=tuple(dict.fromkeys([*self._recorder.record.files, *places])), copies=tuple(self._board.copies)
+            files=tuple(dict.fromkeys([*self._recorder.record.files, *places])), copies=tuple(self._server.copies)
         )
         if where := self._recorder.record.about_files:
             self._agent.console.say(where)
@@ -203,7 +205,7 @@ class Head:
             case events.Send(Member() as own, message) if own is self._members.head:
                 self._obey(own, message)
             case events.Send(to, message):
-                self._board.send(to, message)
+                self._server.send(to, message)
             case events.Recall(host):
                 agent.recall(host, self._contact)
             case events.Run():
@@ -217,15 +219,17 @@ class Head:
             case events.Warn(ends_at):
                 self._warn(ends_at)
             case events.Requeue() if not agent.was_terminated:
-                agent.in_background(self._liaison.run("requeue"))  # if that fails, it is tried again at the end
+                agent.in_background(
+                    self._scheduler_client.run("requeue")
+                )  # if that fails, it is tried again at the end
             case events.ShowStacks(ending):
                 agent.in_background(self._show_stacks(ending))
             case events.StopAttempt(ending):
                 self._is_up.clear()
                 agent.in_background(self._stop_attempt(ending))
             case events.RunAgain(last):
-                self._board.logs.attempt = self._policy.attempt
-                self._recorder.run_again(last, self._ledger.end_attempt())
+                self._server.logs.attempt = self._policy.attempt
+                self._recorder.run_again(last, self._accounting.end_attempt())
                 agent.console.emit(Ended(self._recorder.record))
             case events.Gathered(asyncio.Event() as asker):
                 asker.set()
@@ -235,19 +239,19 @@ class Head:
                 self._scale(action)
 
     def _scale(self, action: events.Scaling) -> None:
-        agent, supplier = self._agent, self._supplier
+        agent, node_provider = self._agent, self._node_provider
         assert self._node
         match action:
             case events.AddNodes():
-                agent.in_background(supplier.add(action, self._node.launched, self._policy.clock.ends_at))
+                agent.in_background(node_provider.add(action, self._node.launched, self._policy.clock.ends_at))
             case events.LookAtJobs(launches):
-                agent.in_background(supplier.look(launches))
+                agent.in_background(node_provider.look(launches))
             case events.CancelJobs(launches):
-                agent.in_background(supplier.cancel(launches))
+                agent.in_background(node_provider.cancel(launches))
             case events.Shrink():
-                agent.in_background(supplier.shrink(action))
+                agent.in_background(node_provider.shrink(action))
             case events.GaveBack(names):
-                self._ledger.note_given_back(names, steady_time())
+                self._accounting.note_given_back(names, steady_time())
                 agent.console.say(f"gave back {listed(names)}")
             case _:
                 self._node.ray.order(action)
@@ -261,14 +265,14 @@ class Head:
             match order:
                 case messages.Check():
                     self._decide(events.Answered(own, await node.check(order)))
-                case messages.RollCall():
-                    self._decide(events.Answered(own, await node.answer_roll_call()))
+                case messages.HealthCheck():
+                    self._decide(events.Answered(own, await node.answer_health_check()))
                 case messages.SendStacks():
-                    self._board.take_stacks(own, await node.stacks())
+                    self._server.take_stacks(own, await node.stacks())
                 case messages.KeepFiles():
-                    await node.keep_files(lambda kept: self._board.take_files(own, kept))
+                    await node.keep_files(lambda kept: self._server.take_files(own, kept))
                 case messages.SendLogs(most_bytes):
-                    await self._board.logs.write_own(own.name, agent.scratch, most_bytes)
+                    await self._server.logs.write_own(own.name, agent.scratch, most_bytes)
                     self._decide(events.Delivered(own, messages.SendLogs))
 
         if isinstance(order, messages.Reshape):
@@ -277,18 +281,18 @@ class Head:
             agent.in_background(answer())
 
     async def _keep_time(self) -> None:
-        if self._agent.is_notice and self._ticket.placement.ends_at:  # it may have been moved since the job began
-            await self._liaison.ask()
+        if self._agent.is_notice and self._spec.placement.ends_at:  # it may have been moved since the job began
+            await self._scheduler_client.ask()
         noted_at = time.monotonic()
         while True:
             self._decide(events.Tick(self._settings.stall and self._agent.streams.activity()))
             if self._is_up.is_set() and not self._agent.is_ending:
                 self._note_nodes()
                 if self._members.is_the_head_alone:
-                    self._liaison.listen_for_notice()
+                    self._scheduler_client.listen_for_notice()
                 if time.monotonic() - noted_at > _NOTE_HOURS_SECONDS:
                     noted_at = time.monotonic()
-                    self._recorder.note(gpu_hours=self._ledger.held_in_attempt)
+                    self._recorder.note(gpu_hours=self._accounting.held_in_attempt)
                     if self._settings.restarts:  # our launcher goes on from this, if we are lost
                         in_thread(self._agent.console.emit, Ended(self._recorder.record))
             await asyncio.sleep(_TICK_SECONDS)
@@ -306,11 +310,11 @@ class Head:
 
     async def _run_own(self, own: Member) -> None:
         agent, node = self._agent, self._node
-        assert node and own.share and self._door
-        if not (dashboard := self._board.dashboard):
-            meeting.close(self._ticket, self._door)
+        assert node and own.share and self._listener
+        if not (dashboard := self._server.dashboard):
+            meeting.close(self._spec, self._listener)
             agent.console.progress("starting Ray")
-            dashboard = self._board.dashboard = Dashboard(
+            dashboard = self._server.dashboard = Dashboard(
                 self._settings, node.ray.start_dashboard, lambda: node.has_tokens
             )
             node.ray.on_gcs_up = lambda address: self._decide(GcsUp(address))
@@ -321,7 +325,7 @@ class Head:
             await self._reception.open()
         up, served = await node.start(
             own.share,
-            cluster=self._ticket.name,
+            cluster=self._spec.name,
             run=self._run_name,
             token=self._contact.secret,
             address=self._address,
@@ -337,21 +341,21 @@ class Head:
         await node.keep_reporting(own.report)
 
     def _start_other(self, member: Member) -> None:
-        policy, channel = self._policy, self._board.channel_of(member)
-        assert self._board.dashboard and policy.ray_address
+        policy, channel = self._policy, self._server.channel_of(member)
+        assert self._server.dashboard and policy.ray_address
         may_outlive_us = self._recorder.record.route.is_submitted and outlives_a_node(self._settings)
-        is_a_deputy = (policy.may_run_again or may_outlive_us) and member in self._members.deputies
+        is_a_standby = (policy.may_run_again or may_outlive_us) and member in self._members.standbys
         # The channel is not encrypted, and a command may hold a secret.
         record = replace(self._recorder.record.without_secrets, command=(), state="running", hosts=(self._agent.host,))
         start = messages.Start(
             share=None if member.is_spare else member.share,
-            cluster=self._ticket.name,
+            cluster=self._spec.name,
             run=self._run_name,
             ray_address=policy.ray_address,
             sealed_token=channel.mask(bytes.fromhex(self._contact.secret)),
-            dashboard_port=self._board.dashboard.port,
+            dashboard_port=self._server.dashboard.port,
             attempt=policy.attempt,
-            watches=record if is_a_deputy else None,
+            watches=record if is_a_standby else None,
         )
         channel.send(start)
 
@@ -370,7 +374,7 @@ class Head:
 
     def _ray_address(self) -> str:
         """The one that most of the others reached us at."""
-        used = Counter(address for address in self._board.addresses_reached() if not is_loopback(address))
+        used = Counter(address for address in self._server.addresses_reached() if not is_loopback(address))
         return used.most_common(1)[0][0] if used and not self._settings.interface else self._contact.addresses[0]
 
     def _on_news(self, news: Demand | Drained) -> None:
@@ -386,29 +390,29 @@ class Head:
         self._remark()
         # Later attempts start with the same, though Ray is by then in the shape that the command has asked for.
         self._environ = (self._environ or changed(os.environ, node.changes)) | {ATTEMPT: str(attempt)}
-        self._note = outset.note_of_the_head(self._environ, node.python, agent.scratch)
+        self._note = command_environ.note_of_the_head(self._environ, node.python, agent.scratch)
         self._note_nodes()
         self._recorder.note(state="running")
         agent.in_background(self._requeues.begin_attempt(may_run_again=self._policy.may_run_again))
         if is_first:
-            agent.in_background(self._ledger.run(self._status))
-            agent.in_background(self._liaison.follow(self._policy.clock))
+            agent.in_background(self._accounting.run(self._status))
+            agent.in_background(self._scheduler_client.follow(self._policy.clock))
         agent.in_background(self._run_command(steady_time() - self._began_at, is_first=is_first))
 
     async def _run_command(self, start_seconds: float, *, is_first: bool) -> None:
         agent, attempt = self._agent, self._policy.attempt
         assert self._node
         await self._recorder.place_output()
-        agent.console.say(summary.ready_line(self._ticket.name, self._members, start_seconds, self._settings, attempt))
+        agent.console.say(summary.ready_line(self._spec.name, self._members, start_seconds, self._settings, attempt))
         if is_first:
             agent.console.emit(Ready(self._recorder.record, self._node.changes))
-        if self._ticket.command:
+        if self._spec.command:
             await agent.be_on_record()
         if self._policy.phase != Phase.RUN or attempt != self._policy.attempt:
             return
         self._is_up.set()
-        if self._ticket.command:
-            ending = await agent.run_command(self._environ | {COMMAND: self._note}, self._ticket.command)
+        if self._spec.command:
+            ending = await agent.run_command(self._environ | {COMMAND: self._note}, self._spec.command)
             if not (ending.status or agent.was_signalled) and await self._has_had_ray_jobs(attempt):
                 waiter = (self._node.ray_python.path, "-m", "rayrig._adapter.ray_jobs")
                 ending = await agent.run_command(self._node.for_ray_jobs(self._environ), waiter)
@@ -419,12 +423,12 @@ class Head:
 
     async def _has_had_ray_jobs(self, attempt: int) -> bool:
         """They are submitted through the dashboard, which most runs never start."""
-        assert self._node and self._board.dashboard
+        assert self._node and self._server.dashboard
 
         def is_up() -> bool:
             return self._policy.phase == Phase.RUN and self._policy.attempt == attempt
 
-        if not (self._board.dashboard.has_run and is_up()):
+        if not (self._server.dashboard.has_run and is_up()):
             return False
         return (await self._node.ray.count_users(but_for=0)).has_had_jobs and is_up()
 
@@ -436,7 +440,7 @@ class Head:
             self._agent.command.warn(signal.Signals[f"SIG{name}"])
 
     async def _show_stacks(self, ending: Ending) -> None:
-        attempt, found = self._policy.attempt, await self._board.gather_stacks()
+        attempt, found = self._policy.attempt, await self._server.gather_stacks()
         self._agent.console.say(f"the job has stalled\n{grouped(found.stacks, self._status().nodes, found.silent)}")
         if attempt == self._policy.attempt:
             self._decide(events.StacksShown(ending))
@@ -445,7 +449,7 @@ class Head:
         agent, self._began_at = self._agent, steady_time()
         agent.console.say(summary.cut_short_line(ending, self._policy.attempt))
         stopping = agent.stop_command(_PARTING_SECONDS) if ending.reason == "node-lost" else agent.stop_command()
-        await asyncio.gather(stopping, self._board.gather_logs(_LOG_SECONDS / 4))
+        await asyncio.gather(stopping, self._server.gather_logs(_LOG_SECONDS / 4))
         self._decide(events.AttemptStopped())
 
     # What others learn
@@ -461,7 +465,7 @@ class Head:
         self._recorder.note(nodes=len(nodes), hosts=hosts, ends_at=self._policy.clock.ends_at)
 
     def _status(self) -> ClusterStatus:
-        status = self._ledger.status(self._recorder.record.state, self._members.nodes, self._demand)
+        status = self._accounting.status(self._recorder.record.state, self._members.nodes, self._demand)
         return replace(status, spares=tuple(it.name for it in self._members.spares), attempt=self._policy.attempt)
 
     def _avoidable(self, name: str) -> Iterator[str]:
@@ -469,8 +473,8 @@ class Head:
         member, demand, settings = self._members.present.get(name), self._demand, self._settings
         if not (member and member.up and self._is_up.is_set()):
             return
-        is_at_work = demand.busy or self._ticket.command or any(it.working for it in self._policy.visitors)
-        if not (is_at_work or settings.idle or self._ticket.owned):
+        is_at_work = demand.busy or self._spec.command or any(it.working for it in self._policy.clients)
+        if not (is_at_work or settings.idle or self._spec.owned):
             yield "--idle"
         is_idle = member.up.node_id in demand.idle_nodes
         if is_idle and not settings.release_after and self._policy.release.could_free(member):

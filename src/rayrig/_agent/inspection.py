@@ -14,8 +14,8 @@ from rayrig._gpus.inventory import in_slot_order, system_root, take_inventory
 from rayrig._gpus.narrowing import Narrowed, narrow
 from rayrig._host import limits
 from rayrig._host.network import machine_id
+from rayrig._model.agent_spec import AgentSpec, Changes
 from rayrig._model.gpu import CUDA, MASK_VARIABLES, ROCR, Gpu, Inventory, Vendor
-from rayrig._model.ticket import Changes, Ticket
 from rayrig._rendezvous.messages import Baseline, Join, Share
 from rayrig._settings import Settings
 from rayrig._units import count, listed
@@ -29,18 +29,18 @@ class Findings(NamedTuple):
 
 
 class Inspection:
-    def __init__(self, ticket: Ticket, environ: Mapping[str, str], python: Python) -> None:
-        self._ticket, self._settings, self._environ = ticket, ticket.settings, environ
+    def __init__(self, spec: AgentSpec, environ: Mapping[str, str], python: Python) -> None:
+        self._spec, self._settings, self._environ = spec, spec.settings, environ
         self._python = python
         self._claims: Claims | None = None
         self._inventory = self._granted(take_inventory(self._settings, environ))
         self._unclaimed, self._regained = self._inventory.gpus, list[Gpu]()
         self._vanished = set[str]()
         self._baseline: Baseline = ()
-        is_unscheduled = ticket.placement.provider in ("local", "ssh") and not self._settings.rehearse
-        claims_for_the_host = ticket.role == "head" or (ticket.role == "worker" and not ticket.placement.divided)
+        is_unscheduled = spec.placement.provider in ("local", "ssh") and not self._settings.rehearse
+        claims_for_the_host = spec.role == "head" or (spec.role == "worker" and not spec.placement.divided)
         if is_unscheduled and claims_for_the_host and self._inventory.gpus:
-            self._claims = Claims(ticket.name, system_root(environ))
+            self._claims = Claims(spec.name, system_root(environ))
             self._inventory = self._claimed(self._inventory, self._claims)
 
     @property
@@ -52,14 +52,14 @@ class Inspection:
         return Join(
             host=host,
             machine=machine_id(),
-            rank=self._ticket.placement.rank,
+            rank=self._spec.placement.rank,
             versions=environment.versions(self._python),
             gpus=tuple(gpu.key for gpu in in_slot_order(self._inventory.gpus)),
             reachable=tuple(gpu.key for gpu in self._inventory.reachable),
             pretend=bool(self._settings.rehearse),
             cores=tuple(sorted(limits.allowed_cores())),
-            added=self._ticket.joins,
-            driver_only=self._ticket.role == "driver",
+            added=self._spec.joins,
+            driver_only=self._spec.role == "driver",
         )
 
     def gpus_of(self, share: Share) -> tuple[Gpu, ...]:
@@ -81,7 +81,7 @@ class Inspection:
         self._vanished = {*share.gpus} - {gpu.key for gpu in present}
         ours = [gpu for gpu in self._inventory.reachable if gpu.key in share.gpus]
         gpus = self._still_there(share.gpus)
-        granted = self._ticket.placement.grant.gpus if self._ticket.placement.rank is None else 0
+        granted = self._spec.placement.grant.gpus if self._spec.placement.rank is None else 0
         expected, faults = max(self._settings.gpus or 0, len(share.gpus)), []
         if missing := [health.named(gpu) for gpu in ours if gpu not in gpus]:
             faults.append(f"{listed(missing)} has gone")
@@ -111,14 +111,14 @@ class Inspection:
 
     def narrowed(self, share: tuple[Gpu, ...], masks: Changes) -> Narrowed:
         narrowed = narrow(share, self._inventory.reachable, self._environ, masks)
-        if narrowed.warning and self._ticket.placement.divided:  # the other nodes' GPUs are the run's too
+        if narrowed.warning and self._spec.placement.divided:  # the other nodes' GPUs are the run's too
             of_all = narrow(self._inventory.gpus, self._inventory.reachable, self._environ, masks)
             return of_all._replace(gpus=narrowed.gpus)
         return narrowed
 
     def regain(self, masks: Changes) -> str | None:
         """Take the named GPUs that only another run kept from us. Says so if it still holds some."""
-        if not self._claims or self._settings.gpus is not None or self._ticket.placement.size > 1:
+        if not self._claims or self._settings.gpus is not None or self._spec.placement.size > 1:
             return None
         if not self.narrowed(self._inventory.gpus, masks).warning:
             return None
@@ -129,7 +129,7 @@ class Inspection:
 
     def hold(self, gpus: tuple[Gpu, ...], *, release_the_rest: bool) -> tuple[Gpu, ...]:
         """Of those that we had let go, another run may have taken some."""
-        if not self._claims or self._ticket.placement.divided:
+        if not self._claims or self._spec.placement.divided:
             return gpus
         if release_the_rest:
             self._claims.keep_only(gpus)
@@ -156,7 +156,7 @@ class Inspection:
         return torch_build.installed(self._python.folders)
 
     def _claimed(self, inventory: Inventory, claims: Claims) -> Inventory:
-        placement, gpus = self._ticket.placement, in_slot_order(inventory.gpus)
+        placement, gpus = self._spec.placement, in_slot_order(inventory.gpus)
         wanted = self._settings.gpus and self._settings.gpus * (placement.size if placement.divided else 1)
         taken = claims.take(idle_first(gpus, system_root(self._environ)) if wanted else gpus, wanted)
         if len(taken) == (len(gpus) if wanted is None else wanted) or not claims.others:
@@ -171,13 +171,13 @@ class Inspection:
     def _granted(self, inventory: Inventory) -> Inventory:
         """Without device cgroups a job can open GPUs that it was not given."""
         is_masked = any(name in self._environ for name in MASK_VARIABLES.values())
-        most, chosen = self._ticket.placement.grant.most_gpus, self._settings.gpus is not None or is_masked
+        most, chosen = self._spec.placement.grant.most_gpus, self._settings.gpus is not None or is_masked
         if most is not None and most < len(inventory.gpus) and not (is_masked or self._settings.rehearse):
             taken = idle_first(in_slot_order(inventory.gpus), system_root(self._environ))[:most]
             told = f"the job has {count(most, 'GPU')} here and nothing says which, so idle ones are preferred"
             warnings = (*inventory.warnings, told) if most else inventory.warnings
             return replace(inventory, gpus=tuple(gpu for gpu in inventory.gpus if gpu in taken), warnings=warnings)
-        if not (self._ticket.placement.grant.no_gpus and inventory.gpus) or chosen or self._settings.rehearse:
+        if not (self._spec.placement.grant.no_gpus and inventory.gpus) or chosen or self._settings.rehearse:
             return inventory
         notice = "the job was given no GPU, so none is used; ask the scheduler for some"
         return replace(inventory, gpus=(), notices=(notice,))

@@ -17,13 +17,13 @@ from rayrig._agent.events import Action, Event
 from rayrig._agent.members import Member
 from rayrig._host.run_log import Entry
 from rayrig._links.messages import Unstarted
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import Ending
 from rayrig._model.failure import Failure
 from rayrig._model.node import Demand
 from rayrig._model.placement import JobNews
 from rayrig._model.shape import Shape
 from rayrig._model.text import storable
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import Stop
 from rayrig._settings import chosen
 from rayrig._units import count
@@ -35,23 +35,23 @@ _OF_THE_POLICY = (
 )
 
 
-def first_entry(ticket: Ticket, head: Member, now: float) -> Entry:
+def first_entry(spec: AgentSpec, head: Member, now: float) -> Entry:
     """With what it takes to make the same policy again."""
     details = {
-        "settings": {name: value for name, value in chosen(ticket.settings).items() if name in _OF_THE_POLICY},
-        "placement": replace(ticket.placement, key="", remote_starts={}),
-        "attempt": ticket.attempt,
-        "has_a_command": bool(ticket.command),
-        "owned": ticket.owned,
+        "settings": {name: value for name, value in chosen(spec.settings).items() if name in _OF_THE_POLICY},
+        "placement": replace(spec.placement, key="", remote_starts={}),
+        "attempt": spec.attempt,
+        "has_a_command": bool(spec.command),
+        "owned": spec.owned,
         "join": head.join,
     }
-    text = f"the head has started on {head.name}, and expects {count(ticket.placement.size, 'node')}"
+    text = f"the head has started on {head.name}, and expects {count(spec.placement.size, 'node')}"
     return Entry(time=now, kind="Began", text=text, details=_plain(details))
 
 
 def entry_of(event: Event, actions: Sequence[Action], now: float, *, has_moved_on: bool) -> Entry | None:
     """`has_moved_on` says that the event has changed the policy's phase."""
-    is_a_look = isinstance(event, events.Came | events.Left) and event.visitor.bystander
+    is_a_look = isinstance(event, events.Came | events.Left) and event.client.bystander
     if is_a_look or (isinstance(event, events.Tick | Demand) and not (actions or has_moved_on)):
         return None
     if isinstance(event, events.Gather | events.Delivered):

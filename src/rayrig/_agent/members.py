@@ -15,7 +15,7 @@ from rayrig._model.placement import Placement
 from rayrig._model.status import GpuUse, NodeStatus
 from rayrig._rendezvous.messages import Baseline, Join, Share, Up
 
-_DEPUTIES = 2
+_STANDBYS = 2
 _TRIES_TO_START = 2
 
 
@@ -45,7 +45,7 @@ class Member:
     is_leaving: bool = False  # it is being drained
     has_failed: bool = False  # since it was last chosen
     failed_starts: int = 0  # in a row
-    faults: tuple[str, ...] = ()  # found at the gate
+    faults: tuple[str, ...] = ()  # found at the preflight
     baseline: Baseline = ()
     damage: tuple[str, ...] = ()  # to its GPUs, since the last attempt's nodes were chosen
     idle_gpus: tuple[GpuUse, ...] = ()  # what it holds while it runs no Ray
@@ -117,13 +117,13 @@ class Members:
     @property
     def is_the_head_alone(self) -> bool:
         """Of the job's own nodes."""
-        return not self.deputies
+        return not self.standbys
 
     @property
-    def deputies(self) -> list[Member]:
+    def standbys(self) -> list[Member]:
         """Those who have the job requeued or ended if the head dies."""
         seated = (member for member in self.present.values() if member.share and not member.is_optional)
-        return list(itertools.islice(seated, 1, 1 + _DEPUTIES))
+        return list(itertools.islice(seated, 1, 1 + _STANDBYS))
 
     def idle(self) -> list[NodeStatus]:
         resting = (member for member in self.seated if not member.up)

@@ -29,6 +29,7 @@ from rayrig._host.network import host_of
 from rayrig._host.steady import steady_time
 from rayrig._host.threads import in_thread
 from rayrig._log import passed_over
+from rayrig._model.agent_spec import Changes
 from rayrig._model.failure import Failure
 from rayrig._model.gpu import Gpu
 from rayrig._model.node import NodeSpec, NodeUp
@@ -36,8 +37,7 @@ from rayrig._model.phase import Phase
 from rayrig._model.shape import NodeSize, Shape
 from rayrig._model.status import NodeStatus
 from rayrig._model.text import storable
-from rayrig._model.ticket import Changes
-from rayrig._rendezvous.messages import Check, Checked, FilesKept, Join, RollCall, Share, Stacks, Tenure, Up
+from rayrig._rendezvous.messages import Check, Checked, FilesKept, HealthCheck, Join, Share, Stacks, Tenure, Up
 from rayrig._units import count
 
 _MOST_WORKERS_STARTING = 16
@@ -47,31 +47,31 @@ ATTEMPT, RUN = "RAYRIG_ATTEMPT", "RAYRIG_RUN"
 
 class Node:
     def __init__(self, agent: Agent) -> None:
-        ticket = agent.ticket
-        self._agent, self._ticket, self._settings = agent, ticket, agent.settings
-        if ticket.placement.grant.unbind:
+        spec = agent.spec
+        self._agent, self._spec, self._settings = agent, spec, agent.settings
+        if spec.placement.grant.unbind:
             limits.widen_cores(frozenset(range(os.cpu_count() or 1)))
-        self.changes: Changes = {**_allocation.without_ranks(os.environ), **ticket.environ, **ticket.settings.env}
+        self.changes: Changes = {**_allocation.without_ranks(os.environ), **spec.environ, **spec.settings.env}
         origin.check(changed(os.environ, self.changes))
         self.changes[origin.VARIABLE] = None
         self.inherited = changed(os.environ, self.changes)
         self.python = interpreter.chosen(self._settings, self.inherited)
-        is_users_path = ticket.placement.provider not in ("ssh", "azureml")
+        is_users_path = spec.placement.provider not in ("ssh", "azureml")
         os.environ["PATH"] = interpreter.on_the_path(self.python, self.inherited, agent.scratch, is_users=is_users_path)
         self.changes |= {"PATH": os.environ["PATH"]} if "PATH" in self.changes else {}
         self.changes |= environment.for_import(
             self.inherited,
             agent.scratch,
             self.python,
-            nodes=max(ticket.placement.size, self._settings.max_nodes or 0),
-            loopback=ticket.placement.loopback,
+            nodes=max(spec.placement.size, self._settings.max_nodes or 0),
+            loopback=spec.placement.loopback,
         )
         self.changes |= environment.for_hearing_silence(self.inherited, self._settings.stall)
         self._for_ray = changed(os.environ, {**self.changes, PROGRAM: None})
         self.ray = RayProcess(agent, self.python.path, self._for_ray)
         self.ray.on_down = self._on_down
-        self._inspection = Inspection(ticket, self.inherited, self.python)
-        self._files, self._keeping = RunFiles(ticket, agent.host, agent.scratch), asyncio.Lock()
+        self._inspection = Inspection(spec, self.inherited, self.python)
+        self._files, self._keeping = RunFiles(spec, agent.host, agent.scratch), asyncio.Lock()
         self.ray_python = self.python  # until a program wants Ray from another
         self.shape = Shape()
         self.keeps_its_claims = False
@@ -119,7 +119,7 @@ class Node:
         python = interpreter.at(shape.python, environ) if shape.python else self.python
         if self._watching:
             self._watching.cancel()
-        self.shape = replace(shape, sizes={}, resources={}, masks={}) if self._ticket.joins else shape
+        self.shape = replace(shape, sizes={}, resources={}, masks={}) if self._spec.joins else shape
         self.ray_python = python
         self.ray.relaunch(python.path, changed(environ, self.encryption))
 
@@ -128,8 +128,8 @@ class Node:
             self._agent.children.kill_strays()
         return await checkup.answer(self._inspection, order, has_run=bool(self._up))
 
-    async def answer_roll_call(self) -> RollCall:
-        return RollCall(await checkup.damage(self._inspection))
+    async def answer_health_check(self) -> HealthCheck:
+        return HealthCheck(await checkup.damage(self._inspection))
 
     async def stacks(self) -> Stacks:
         return Stacks(await stacks.take(self._agent, self.python.path))
@@ -168,7 +168,7 @@ class Node:
         if {*share.cores} - limits.allowed_cores():  # those of the other ranks on this host
             limits.widen_cores(frozenset(share.cores))
         if share.grant:
-            self._ticket = replace(self._ticket, placement=replace(self._ticket.placement, grant=share.grant))
+            self._spec = replace(self._spec, placement=replace(self._spec.placement, grant=share.grant))
         self._share, self._limits = share, limits.read_limits()
         gpus = self._gpus()
         self.launched = self._sized(Shape(), gpus).size
@@ -181,16 +181,16 @@ class Node:
         for folder in ("holders", "workers", "stacks"):
             (agent.scratch / folder).mkdir(exist_ok=True)
         memory_limit = sizing.unseen_memory_limit(
-            self._ticket.placement.grant, changed(self.inherited, self.shape.environ)
+            self._spec.placement.grant, changed(self.inherited, self.shape.environ)
         )
         self._this = environment.this_node_of(
             settings, cluster, agent.scratch, address, inspection.real_vendor
         )._replace(dashboard_ports=dashboard_ports, guards_memory=bool(memory_limit))
         self._head_address = host_of(head) if head else address
         for_node = self._variables(self._this, size.gpus) | {ATTEMPT: str(attempt), RUN: settings.name or cluster}
-        may_detect = share.of == 1 and not self._ticket.joins and settings.gpus is None
+        may_detect = share.of == 1 and not self._spec.joins and settings.gpus is None
         earlier = self._up
-        spec = NodeSpec(
+        node_spec = NodeSpec(
             address=address,
             head=head,
             cpus=size.cpus,
@@ -206,7 +206,7 @@ class Node:
             cores=sorted(limits.allowed_cores()),
             temp_dir=str(agent.scratch),
             temp_parent=None if settings.temp_dir else sizing.temp_parent(self.shape, self.inherited),
-            program=self._ticket.id if self._ticket.command else None,
+            program=self._spec.id if self._spec.command else None,
             environ=for_node,
             ports=settings.ports,
             # The command has these already.
@@ -216,13 +216,13 @@ class Node:
             preload=settings.preload,
             memory_limit=memory_limit,
             watch_idleness=bool(settings.idle),
-            max_nodes=settings.max_nodes or 0 if self._ticket.placement.supplier else 0,
+            max_nodes=settings.max_nodes or 0 if self._spec.placement.node_provider else 0,
             one_more={**self.launched.resources, **settings.resources},
             start_concurrency=max(1, min(size.cpus, self._limits.cpus, _MOST_WORKERS_STARTING)),
         )
-        up = self._up = await self.ray.start(spec)
+        up = self._up = await self.ray.start(node_spec)
         self._watching = agent.in_background(self._watch_scratch())
-        self.changes |= agent.berth.network if agent.berth else {}
+        self.changes |= agent.head_step.network if agent.head_step else {}
         self.changes |= {**for_node, **environment.for_drivers(self.inherited, up.ray_address, dashboard_ports[0])}
         self._sampler = Sampler(agent.host, address, replace(size, gpus=gpus), agent.scratch)
         warnings += [narrowed.warning] if narrowed.warning and head else []  # the head's driver has heard its own
@@ -253,16 +253,16 @@ class Node:
         return {**self._variables(node, size.gpus), **encryption, **elsewhere}, arguments
 
     def _tenure(self) -> Tenure | None:
-        ticket, placement, now = self._ticket, self._ticket.placement, steady_time()
-        if not placement.job_id or ticket.role == "driver":
+        spec, placement, now = self._spec, self._spec.placement, steady_time()
+        if not placement.job_id or spec.role == "driver":
             return None
         ends = [it for it in (placement.ends_at, self._settings.time and now + self._settings.time) if it]
-        is_ours_to_shrink = self._settings.on != "here" or not ticket.joins
+        is_ours_to_shrink = self._settings.on != "here" or not spec.joins
         return Tenure(
             job=placement.job_id,
             site=placement.site,
             node=slurm.this_node(os.environ) or self._agent.host,
-            launch=ticket.id,
+            launch=spec.id,
             nodes=placement.size,
             is_first=bool(placement.hosts) and not placement.rank,
             can_shrink=placement.can_shrink and is_ours_to_shrink and placement.rank is None and not placement.divided,
@@ -278,7 +278,7 @@ class Node:
         return narrowed._replace(gpus=held)
 
     def _gpus(self) -> tuple[Gpu, ...]:
-        return () if self._ticket.role == "driver" else self._inspection.gpus_of(self._share)
+        return () if self._spec.role == "driver" else self._inspection.gpus_of(self._share)
 
     def _variables(self, node: this_node.ThisNode, gpus: tuple[Gpu, ...]) -> Changes:
         environ = changed(self.inherited, self.shape.environ)
@@ -305,10 +305,10 @@ class Node:
         self._agent.fail(self._agent.failure(cause, "Name one that is left alone with --temp-dir."), "failed")
 
     def _sized(self, shape: Shape, gpus: tuple[Gpu, ...]) -> sizing.Sized:
-        if self._ticket.role == "driver":
+        if self._spec.role == "driver":
             store = max(sizing.SMALLEST_STORE, min(self._limits.memory // 10, sizing.STORE_ON_DISK))
             return sizing.Sized(NodeSize(cpus=0, memory=store, object_store=store), [])
         environ = changed(self.inherited, shape.environ)
         return sizing.size_node(
-            self._settings, self._ticket.placement, self._limits, gpus, self._share.of, shape.sizes, environ
+            self._settings, self._spec.placement, self._limits, gpus, self._share.of, shape.sizes, environ
         )

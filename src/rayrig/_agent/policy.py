@@ -11,14 +11,15 @@ from typing import Any
 from rayrig._agent import events
 from rayrig._agent.clock import Clock
 from rayrig._agent.events import Action, Event
-from rayrig._agent.gate import Gate
 from rayrig._agent.gatherings import Gatherings
 from rayrig._agent.growth import Growth
 from rayrig._agent.members import Duty, Member, Members
+from rayrig._agent.preflight import Preflight
 from rayrig._agent.release import Release
 from rayrig._agent.watchdogs import Impossible, Stall, Starved
 from rayrig._errors import RayrigError
 from rayrig._links.messages import Unstarted
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import CUT_SHORT, SIGNAL_LAG, TERMINATED, Ending
 from rayrig._model.failure import Failure, failure_of
 from rayrig._model.node import Demand, Drained, GcsUp
@@ -26,11 +27,10 @@ from rayrig._model.phase import Phase
 from rayrig._model.placement import JobNews
 from rayrig._model.record import ClusterRecord
 from rayrig._model.shape import Shape
-from rayrig._model.ticket import Ticket
-from rayrig._rendezvous.messages import Checked, GivenBack, Reshape, RollCall, Stop, StopProgram, Trouble, Watch
+from rayrig._rendezvous.messages import Checked, GivenBack, HealthCheck, Reshape, Stop, StopProgram, Trouble, Watch
 from rayrig._units import count, listed
 
-ANSWER_SECONDS = 30  # at the gate, and to a roll call
+ANSWER_SECONDS = 30  # at the preflight, and to a health check
 _NEWS_SECONDS = 2  # for that of a death to reach us
 _AFTERMATH_SECONDS = 120  # a command that fails this soon after a loss has failed of it
 
@@ -38,40 +38,40 @@ _AFTERMATH_SECONDS = 120  # a command that fails this soon after a loss has fail
 class Policy:
     """The state machine of a cluster, from the meeting of its nodes to the end of its last attempt on them."""
 
-    def __init__(self, ticket: Ticket, host: str, now: float) -> None:
-        self._ticket, self._settings, self._host = ticket, ticket.settings, host
-        self.members, self.clock = Members(ticket.placement), Clock(ticket, host, now)
-        self.visitors: list[Watch] = []
+    def __init__(self, spec: AgentSpec, host: str, now: float) -> None:
+        self._spec, self._settings, self._host = spec, spec.settings, host
+        self.members, self.clock = Members(spec.placement), Clock(spec, host, now)
+        self.clients: list[Watch] = []
         self.phase = Phase.MEET
-        self.attempt = ticket.attempt
+        self.attempt = spec.attempt
         self.ray_address: str | None = None
         self.was_asked_to_stop = False
         self._is_cut_short = False  # and the nodes in hand will not do for another attempt
         self.at_fault: set[str] = set()  # the hosts that have failed this attempt
-        self._gate, self._gatherings = Gate(self.members), Gatherings(self.members)
-        self._growth, self.release = Growth(ticket, self.members), Release(ticket, self.members, self._dismiss)
-        self._impossible, self._starved = Impossible(ticket, host), Starved()
+        self._preflight, self._gatherings = Preflight(self.members), Gatherings(self.members)
+        self._growth, self.release = Growth(spec, self.members), Release(spec, self.members, self._dismiss)
+        self._impossible, self._starved = Impossible(spec, host), Starved()
         self._stall = Stall(self._settings.stall, host)
         self._soonest, self._deadline = now, now + self._settings.start_timeout  # for the present phase's end
         self._reshape: Reshape | None = None
         self._last_loss: tuple[Failure, float] | None = None
         self._last_ending: Ending | None = None  # of the attempt that is being judged or replaced
-        self._unanswered: set[Member] = set()  # in the roll call
-        self._has_a_queue = bool(ticket.placement.liaison)
+        self._unanswered: set[Member] = set()  # in the health check
+        self._has_a_queue = bool(spec.placement.scheduler_client)
 
     @property
     def may_run_again(self) -> bool:
         return self.attempt <= self._settings.restarts
 
-    def is_called_off(self, now: float, *, was_signalled: bool) -> bool:
+    def is_cancelled(self, now: float, *, was_signalled: bool) -> bool:
         """By the user, perhaps after the ending. A restart would undo that."""
         return self.was_asked_to_stop or (was_signalled and not self.clock.is_past_the_jobs_end(now))
 
     def concluded(self, record: ClusterRecord, ending: Ending, now: float, *, was_signalled: bool) -> ClusterRecord:
         """The record with this last word, and with all that `recovery.decide` needs to know of it."""
-        is_called_off = self.is_called_off(now, was_signalled=was_signalled)
+        is_cancelled = self.is_cancelled(now, was_signalled=was_signalled)
         return record.ended(
-            ending, is_called_off=is_called_off, is_hung=self._is_cut_short and ending.reason == "stalled"
+            ending, is_cancelled=is_cancelled, is_hung=self._is_cut_short and ending.reason == "stalled"
         )
 
     def decide(self, event: Event, now: float) -> list[Action]:
@@ -97,18 +97,18 @@ class Policy:
                 self.release.note(member, now)
                 yield from self._admit(member, now)
             case Unstarted(hosts, failure):
-                self._gate.recalled -= {*hosts}
+                self._preflight.recalled -= {*hosts}
                 if absent := self.members.give_up_on(hosts):
                     self._blame(absent)
                     yield from self._do_without(failure, now)
             case events.Answered(member, Checked() as answer):
-                self._gate.hear(member, answer)
+                self._preflight.hear(member, answer)
                 self._blame_if_damaged(member)
                 if member.faults and self.phase == Phase.CHECK:
-                    yield from self._gate.recall_if_short()
-                elif member.faults and self.phase != Phase.STOP:  # in `stop`, the gate is about to ask again
-                    yield from self._gate.remarks(self.members.employed)
-            case events.Answered(member, RollCall(damage)):
+                    yield from self._preflight.recall_if_short()
+                elif member.faults and self.phase != Phase.STOP:  # in `stop`, the preflight is about to ask again
+                    yield from self._preflight.remarks(self.members.employed)
+            case events.Answered(member, HealthCheck(damage)):
                 member.note_damage(damage)
                 self._blame_if_damaged(member)
                 self._unanswered.discard(member)
@@ -150,21 +150,21 @@ class Policy:
             case events.Tick(output):
                 yield from self._on_tick(output, now)
             case _:
-                yield from self._about_visitors(event)
+                yield from self._about_clients(event)
         yield from self._move_on(now)
 
-    def _about_visitors(self, event: Event) -> Iterator[Action]:
+    def _about_clients(self, event: Event) -> Iterator[Action]:
         match event:
-            case events.Came(visitor):
-                self.visitors.append(visitor)
-            case events.Left(visitor):
-                self.visitors.remove(visitor)
-                if visitor.owner:
+            case events.Came(client):
+                self.clients.append(client)
+            case events.Left(client):
+                self.clients.remove(client)
+                if client.owner:
                     yield Ending(0, "finished")
             case Stop():
-                yield Ending(TERMINATED, "cancelled") if self._ticket.command else Ending(0, "finished")
+                yield Ending(TERMINATED, "cancelled") if self._spec.command else Ending(0, "finished")
             case StopProgram(program):
-                yield from (events.Send(visitor, event) for visitor in self.visitors if visitor.program == program)
+                yield from (events.Send(client, event) for client in self.clients if client.program == program)
 
     def _enter(self, phase: Phase, now: float, *, at_most: float, at_least: float = 0) -> None:
         self.phase, self._soonest, self._deadline = phase, max(self._soonest, now + at_least), now + at_most
@@ -175,17 +175,17 @@ class Policy:
             return
         if self.phase == Phase.MEET and members.are_all_here:
             yield from self._share_out(now)
-        elif self.phase == Phase.CHECK and self._gate.has_heard_enough:
+        elif self.phase == Phase.CHECK and self._preflight.has_heard_enough:
             yield from self._choose(now)
         elif self.phase == Phase.START and not members.starting:
-            self._enter(Phase.RUN, now, at_most=self._settings.start_timeout if self._ticket.owned else math.inf)
+            self._enter(Phase.RUN, now, at_most=self._settings.start_timeout if self._spec.owned else math.inf)
             self.clock.start_running(now)
             yield events.Run()
         elif self.phase == Phase.RESHAPE and not members.starting:
             self._enter(Phase.RUN, now, at_most=math.inf)
             yield events.RunOn()
         elif self.phase == Phase.JUDGE and not self._unanswered:
-            yield from self._close_roll_call(now)
+            yield from self._close_health_check(now)
 
     def _on_tick(self, output: object, now: float) -> Iterator[Action]:
         for action in self.clock.tick(now):
@@ -219,14 +219,14 @@ class Policy:
             else:
                 yield from self._lose_all(late, cause, remedy, now)
         elif self.phase in (Phase.CHECK, Phase.JUDGE):
-            silent = (self._gate.awaited if self.phase == Phase.CHECK else self._unanswered) - {members.head}
-            self._gate.awaited, self._gate.recalled = set(), set()
+            silent = (self._preflight.awaited if self.phase == Phase.CHECK else self._unanswered) - {members.head}
+            self._preflight.awaited, self._preflight.recalled = set(), set()
             self._unanswered.discard(members.head)
             late = [member for member in members.present.values() if member in silent]
             yield from self._lose_all(late, f"has not answered for {ANSWER_SECONDS} s", "", now)
         elif self.phase == Phase.STOP:
             yield from self._check(now)
-        elif not any(visitor.owner for visitor in self.visitors):
+        elif not any(client.owner for client in self.clients):
             failure = self._failure("the program that asked for this cluster never connected")
             yield Ending.of_failure(failure, "not-started")
 
@@ -238,11 +238,11 @@ class Policy:
         if self.phase == Phase.RUN:
             if demand.has_heard and self._settings.restarts:
                 self.clock.note_that_train_has_heard()
-            yield from self.clock.idle(now, is_busy=demand.busy or any(visitor.working for visitor in self.visitors))
+            yield from self.clock.idle(now, is_busy=demand.busy or any(client.working for client in self.clients))
             yield from self.release.judge(demand.idle_nodes, now)
             yield from self._growth.judge(demand, now, self.clock.ends_at)
-            yield from self._impossible.judge(demand, self.visitors, now, self.release.given_back)
-            yield from self._starved.judge(demand, self.visitors, now)
+            yield from self._impossible.judge(demand, self.clients, now, self.release.given_back)
+            yield from self._starved.judge(demand, self.clients, now)
 
     # Bringing nodes in
 
@@ -261,8 +261,8 @@ class Policy:
             yield events.Send(member, self._reshape)
         if self._settings.spares and member.is_optional and not member.join.added:
             self.members.keep_a_latecomer(member)
-        if member.is_spare:  # it has missed the gate's opening
-            yield from self._gate.ask(member)
+        if member.is_spare:  # it has missed the preflight's opening
+            yield from self._preflight.ask(member)
         if self.ray_address:
             yield from self._start(member)
 
@@ -285,12 +285,12 @@ class Policy:
         if self._last_ending:  # each node ends its Ray, and keeps the shape that the command will ask for again
             reshape = self._reshape or Reshape(Shape().encode())
             yield from (events.Send(member, reshape) for member in self.members.present.values())
-        yield from self._gate.open()
+        yield from self._preflight.open()
 
     def _choose(self, now: float) -> Iterator[Action]:
-        chosen, last = self._gate.choose(), self._last_ending
-        yield from self._gate.remarks(chosen)
-        must_leave_a_broken_gpu = last and self._has_a_queue and not self._gate.has_replaced_the_damaged(chosen)
+        chosen, last = self._preflight.choose(), self._last_ending
+        yield from self._preflight.remarks(chosen)
+        must_leave_a_broken_gpu = last and self._has_a_queue and not self._preflight.has_replaced_the_damaged(chosen)
         if len(chosen) < self._fewest or must_leave_a_broken_gpu:
             self._is_cut_short = bool(last)
             if last:
@@ -380,7 +380,7 @@ class Policy:
         """Of the count. It stays among those present for its logs."""
         self._note_failure(member)
         member.up, member.has_failed = None, True
-        for waiting in (self.members.starting, self._gate.awaited, self._unanswered):
+        for waiting in (self.members.starting, self._preflight.awaited, self._unanswered):
             waiting.discard(member)
         member.duty = Duty.SPARE if stays else Duty.OPTIONAL
 
@@ -394,12 +394,12 @@ class Policy:
 
     def _blame(self, absent: list[str]) -> None:
         """Of a rank that never came, the host may be unknown."""
-        self.at_fault |= {name.partition(" ")[0] for name in absent} & {*self._ticket.placement.hosts}
+        self.at_fault |= {name.partition(" ")[0] for name in absent} & {*self._spec.placement.hosts}
 
     def _dismiss(self, member: Member) -> Action:
         self.members.remove(member)
         self._gatherings.give_up_on(member)
-        self._gate.awaited.discard(member)
+        self._preflight.awaited.discard(member)
         self._unanswered.discard(member)
         return events.Send(member, Stop())
 
@@ -408,9 +408,9 @@ class Policy:
         left, is_running = members.hoped_for, self.phase in (Phase.RUN, Phase.RESHAPE)
         is_enough = left >= (self._settings.min_nodes or math.inf) and self.phase != Phase.JUDGE
         can_take_a_spare = self.phase == Phase.START or (is_running and is_enough)
-        if self.phase == Phase.MEET and left >= self._ticket.placement.size - self._settings.spares:
+        if self.phase == Phase.MEET and left >= self._spec.placement.size - self._settings.spares:
             yield events.Say(f"warning: a spare takes its place: {failure}")
-        elif can_take_a_spare and (spare := members.employ_a_spare(unchecked=self._gate.awaited)):
+        elif can_take_a_spare and (spare := members.employ_a_spare(unchecked=self._preflight.awaited)):
             yield events.Say(f"warning: the spare {spare.name} takes its place: {failure}")
             yield from self._start(spare) if self.ray_address else ()
         elif is_enough:
@@ -444,9 +444,9 @@ class Policy:
             self.clock.stop_running()
             self._last_ending = ending
             self._unanswered = {*self.members.employed}
-            yield from (events.Send(member, RollCall()) for member in self.members.employed)
+            yield from (events.Send(member, HealthCheck()) for member in self.members.employed)
 
-    def _close_roll_call(self, now: float) -> Iterator[Action]:
+    def _close_health_check(self, now: float) -> Iterator[Action]:
         assert self._last_ending
         if broken := [member for member in self.members.employed if member.damage]:
             first = min(broken, key=lambda member: member.place)
@@ -470,7 +470,7 @@ class Policy:
             yield (self._last_ending or ending) if self.phase in (Phase.STOP, Phase.CHECK) else ending
             return
         # A scheduler that cancels the job ends its nodes first, so we leave its signal the time to come.
-        lag = SIGNAL_LAG if self._ticket.placement.job_id else 0
+        lag = SIGNAL_LAG if self._spec.placement.job_id else 0
         self._soonest = now
         self._enter(Phase.STOP, now, at_least=lag, at_most=self._settings.start_timeout)
         self.clock.stop_running()
@@ -479,7 +479,7 @@ class Policy:
         for member in self.members.present.values():
             member.up = None
         gone = Trouble(ending.failure or self._failure("the cluster starts again"), reason=ending.reason)
-        yield from (events.Send(visitor, gone) for visitor in self.visitors if not visitor.bystander)
+        yield from (events.Send(client, gone) for client in self.clients if not client.bystander)
         yield events.StopAttempt(ending)
 
     def _failure(self, cause: str, remedy: str = "", **fields: Any) -> Failure:

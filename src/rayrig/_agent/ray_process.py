@@ -12,7 +12,7 @@ from typing import get_args
 import msgspec
 
 from rayrig._agent.agent import Agent
-from rayrig._agent.berth import ARRIVAL_SECONDS, Lodger
+from rayrig._agent.head_step import ARRIVAL_SECONDS, StepProcess
 from rayrig._host import files
 from rayrig._host.children import Child
 from rayrig._host.processes import describe_exit
@@ -37,25 +37,25 @@ class RayProcess:
         self.on_news: Callable[[Demand | node.Drained], None] = lambda _: None
         self.on_gcs_up: Callable[[str], None] = lambda _: None
         self.on_dashboard_down: Callable[[], None] = lambda: None
-        self._child: Child | Lodger | None = None
-        self._awaits_berth = bool(agent.berth)
-        if agent.berth:
-            agent.berth.arrival.add_done_callback(lambda _: self._stop_waiting())
+        self._child: Child | StepProcess | None = None
+        self._awaits_head_step = bool(agent.head_step)
+        if agent.head_step:
+            agent.head_step.arrival.add_done_callback(lambda _: self._stop_waiting())
         self._launch()
 
     async def start(self, spec: NodeSpec) -> NodeUp:
         """A busy machine can miss Ray's own fixed deadlines, so it gets a second try."""
-        if self._awaits_berth and self._agent.berth:
-            await asyncio.wait([self._agent.berth.arrival], timeout=ARRIVAL_SECONDS)
+        if self._awaits_head_step and self._agent.head_step:
+            await asyncio.wait([self._agent.head_step.arrival], timeout=ARRIVAL_SECONDS)
             self._stop_waiting()
         if self._is_used:
             self._relaunch()
-        if (berth := self._agent.berth) and berth.network and not berth.is_there:
+        if (head_step := self._agent.head_step) and head_step.network and not head_step.is_there:
             raise ClusterError(self._agent.failure("the step that has the network's key has ended here"))
         outcome = await self._try(spec)
         if isinstance(outcome, NodeDown) and outcome.worth_retrying:
             self._agent.console.progress(f"{outcome.cause}; trying again")
-            self._is_plain |= outcome.is_misfit
+            self._is_plain |= outcome.is_incompatibility
             self._relaunch()
             outcome = await self._try(spec)
         if isinstance(outcome, NodeDown):
@@ -95,21 +95,21 @@ class RayProcess:
         self._is_used = False
 
     def _stop_waiting(self) -> None:
-        if self._awaits_berth and not self._agent.is_ending:
-            self._awaits_berth = False
+        if self._awaits_head_step and not self._agent.is_ending:
+            self._awaits_head_step = False
             self._relaunch()
 
     def _launch(self) -> None:
-        if self._awaits_berth:
+        if self._awaits_head_step:
             return
         self._socket, theirs = socket.socketpair()
-        berth = self._agent.berth if self._agent.berth and self._agent.berth.is_there else None
-        argv = [self._python, "-m", "rayrig._adapter.node", "{line}" if berth else str(theirs.fileno())]
+        head_step = self._agent.head_step if self._agent.head_step and self._agent.head_step.is_there else None
+        argv = [self._python, "-m", "rayrig._adapter.node", "{line}" if head_step else str(theirs.fileno())]
         if self._agent.settings.fork and sys.platform == "linux":
             argv += ["--fork", str(self._agent.scratch / "daemons.sock")]
         with theirs, self._log.open("ab") as log:
-            if berth:
-                self._child = berth.start(argv, self._environ, log.fileno(), theirs.fileno())
+            if head_step:
+                self._child = head_step.start(argv, self._environ, log.fileno(), theirs.fileno())
                 return
             self._child = self._agent.children.start(
                 argv,

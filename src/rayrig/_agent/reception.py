@@ -56,13 +56,13 @@ class Reception:
 
     async def _answer(self, wish: Wish) -> Answer:
         node, nodes = self._node, self._members.nodes
-        if wish.program == self._agent.ticket.id:
+        if wish.program == self._agent.spec.id:
             await node.regain(wish.shape.masks)
         narrowed = node.narrowed(wish.shape.masks)
         if narrowed.misses and node.launched.gpus:
             return Answer(refusal=f"{narrowed.warning}. A mask can only narrow them.")
         counts = [len(it.share.gpus[: self._agent.settings.gpus]) for it in nodes if it.share]
-        most_gpus = sum(counts) if self._agent.ticket.placement.divided else max(counts)
+        most_gpus = sum(counts) if self._agent.spec.placement.divided else max(counts)
         shape, settled, warnings = shaping.wanted(
             wish, self._agent.settings, node.launched, narrowed, nodes=len(nodes), most_gpus=most_gpus
         )
@@ -89,7 +89,7 @@ class Reception:
 
     async def _step(self, wish: Wish, shape: Shape, nodes: int) -> shaping.Step:
         present = self._node.shape
-        if wish.program != self._agent.ticket.id:  # an `exec`
+        if wish.program != self._agent.spec.id:  # an `exec`
             return "join" if shaping.is_part_of(shape, present) else "cannot"
         users = Users()
         if shape != present or wish.wants_it_empty or shaping.wants_its_own(wish, shape):

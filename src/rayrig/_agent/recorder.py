@@ -21,7 +21,9 @@ class Recorder:
     """Holds the latest record of the run and new entries of its log, and stores them soon after each change."""
 
     def __init__(self, record: ClusterRecord, host: str) -> None:
-        self.record = replace(record, state="starting", host=host, started_at=time.time(), keeper=lineage.ourselves())
+        self.record = replace(
+            record, state="starting", host=host, started_at=time.time(), supervisor=lineage.ourselves()
+        )
         self._has_placed_output = record.number == 1
         self._entries = collections.deque[run_log.Entry](maxlen=_MOST_UNWRITTEN)
         self._is_due, self._is_stored = asyncio.Event(), asyncio.Event()

@@ -11,8 +11,8 @@ from rayrig._agent import events
 from rayrig._agent.events import Action, Say, Send
 from rayrig._agent.members import Member, Members
 from rayrig._host.network import same_host
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.node import Drain, Drained
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import GivenBack, Leave, Watch
 from rayrig._units import format_duration, listed
 
@@ -22,8 +22,8 @@ _TIDYING_SECONDS = 2  # for a dismissed agent, before the scheduler kills what i
 
 
 class Release:
-    def __init__(self, ticket: Ticket, members: Members, dismiss: Callable[[Member], Action]) -> None:
-        self._settings, self._placement = ticket.settings, ticket.placement
+    def __init__(self, spec: AgentSpec, members: Members, dismiss: Callable[[Member], Action]) -> None:
+        self._settings, self._placement = spec.settings, spec.placement
         self._members, self._dismiss = members, dismiss
         self._idle_since: dict[Member, float] = {}
         self._ends_at: dict[Member, tuple[float, float]] = {}  # when to drain it, and its job's end
@@ -138,7 +138,7 @@ class Release:
         tenure, ours = member.join.tenure, self._placement
         if not tenure or tenure.is_first or tenure.job in self._rigid:
             return False
-        return tenure.can_shrink and bool(ours.liaison) and tenure.site == ours.site
+        return tenure.can_shrink and bool(ours.scheduler_client) and tenure.site == ours.site
 
     def _obstacle(self, member: Member) -> str | None:
         if member is self._members.head:

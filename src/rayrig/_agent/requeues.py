@@ -4,17 +4,17 @@ import asyncio
 
 from rayrig._agent.agent import Agent
 from rayrig._agent.clock import Clock
-from rayrig._agent.liaison import Liaison
+from rayrig._agent.scheduler_client import SchedulerClient
 from rayrig._model.record import ClusterRecord
 
 
 class Requeues:
     """A script of the user's own may have more to do than our command, so there we forbid one less readily."""
 
-    def __init__(self, agent: Agent, record: ClusterRecord, liaison: Liaison, clock: Clock) -> None:
-        self._agent, self._liaison, self._clock = agent, liaison, clock
-        settings, placement = agent.settings, agent.ticket.placement
-        self._are_ours_to_steer = bool(placement.liaison and settings.restarts)
+    def __init__(self, agent: Agent, record: ClusterRecord, scheduler_client: SchedulerClient, clock: Clock) -> None:
+        self._agent, self._scheduler_client, self._clock = agent, scheduler_client, clock
+        settings, placement = agent.settings, agent.spec.placement
+        self._are_ours_to_steer = bool(placement.scheduler_client and settings.restarts)
         self._is_submitted, self._has_been_requeued = record.route.is_submitted, placement.attempt > 0
         self._was_preempted = any(attempt.reason == "preempted" for attempt in record.earlier)
         self._has_lifted_a_ban = False  # perhaps that of an earlier command in the script
@@ -38,18 +38,18 @@ class Requeues:
         """Slurm marks a job in its grace time, and requeues it however it then ends, unless that is forbidden."""
         if not (self._are_ours_to_steer and await self._may_be_marked()):
             return False
-        if not (news := await self._liaison.ask()):
+        if not (news := await self._scheduler_client.ask()):
             return not self._agent.was_terminated
         return news.is_running and not (news.is_preempted and self._agent.was_terminated)
 
     async def forbid(self) -> None:
-        await self._liaison.insist("forbid-requeue")
+        await self._scheduler_client.insist("forbid-requeue")
 
     async def _allow(self) -> None:
         async with self._allowing:
-            news = await self._liaison.ask() if self._has_been_requeued else None
+            news = await self._scheduler_client.ask() if self._has_been_requeued else None
             self._has_lifted_a_ban |= bool(news and not news.may_be_requeued)
-            await self._liaison.run("allow-requeue")
+            await self._scheduler_client.run("allow-requeue")
 
     async def _may_be_marked(self) -> bool:
         """The mark outlasts other requeues, and nobody can read it."""

@@ -8,8 +8,8 @@ from rayrig._agent.logs import file_name
 from rayrig._host import files
 from rayrig._links import results
 from rayrig._links.folder import kept_copy
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.text import storable
-from rayrig._model.ticket import Ticket
 
 _OF_THE_SERVICE = ("logs", "user_logs", "system_logs", "azureml-logs", ".azureml")
 
@@ -17,13 +17,13 @@ _OF_THE_SERVICE = ("logs", "user_logs", "system_logs", "azureml-logs", ".azureml
 class RunFiles:
     """Each node has a folder of its own within the run's, which is in the state folder unless that will not last."""
 
-    def __init__(self, ticket: Ticket, host: str, scratch: Path) -> None:
-        self._host, self._scratch, self._is_head = host, scratch, ticket.role == "head"
-        self._lasting = ticket.placement.lasting_folder
+    def __init__(self, spec: AgentSpec, host: str, scratch: Path) -> None:
+        self._host, self._scratch, self._is_head = host, scratch, spec.role == "head"
+        self._lasting = spec.placement.lasting_folder
         self._work = Path.cwd() if self._lasting else None
         # In a job of the user's own, its script may go on to use the working folder.
-        self._sent = results.stamps(self._work) if self._work and ticket.settings.on != "here" else None
-        self._copied = ticket.folder if ticket.output == "detached" else None
+        self._sent = results.stamps(self._work) if self._work and spec.settings.on != "here" else None
+        self._copied = spec.folder if spec.output == "detached" else None
         self.folder: Path | None = None  # the run's
 
     def begin(self, run: str) -> None:

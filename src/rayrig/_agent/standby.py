@@ -7,7 +7,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from rayrig._agent.agent import Agent
-from rayrig._agent.liaison import Liaison
+from rayrig._agent.scheduler_client import SchedulerClient
 from rayrig._host import records, transitions
 from rayrig._host.threads import in_thread
 from rayrig._model import recovery
@@ -29,9 +29,11 @@ async def stand_in(agent: Agent, told: ClusterRecord, head: Contact, is_back: Ca
         return
     except UnreachableError as error:
         is_head_gone = error.refused
-    liaison, job = Liaison(agent), JobState("running", attempt=told.attempt)
+    scheduler_client, job = SchedulerClient(agent), JobState("running", attempt=told.attempt)
     ask_at, deadline = 0.0, time.monotonic() + _WATCH_SECONDS
-    while agent.ticket.placement.liaison and time.monotonic() < deadline and not (agent.was_signalled or is_back()):
+    while (
+        agent.spec.placement.scheduler_client and time.monotonic() < deadline and not (agent.was_signalled or is_back())
+    ):
         if time.monotonic() < ask_at:
             await asyncio.sleep(0.25)
             continue
@@ -42,15 +44,15 @@ async def stand_in(agent: Agent, told: ClusterRecord, head: Contact, is_back: Ca
             return
         match recovery.decide(record, recovery.Observation(job, is_head_gone, is_record_current=bool(stored))):
             case recovery.Requeue():
-                await liaison.insist("requeue", told.hosts[0], record=record)
+                await scheduler_client.insist("requeue", told.hosts[0], record=record)
                 return
             case recovery.Cancel(ending):  # recorded first, or it would count as the user's cancellation
                 await asyncio.wait([in_thread(transitions.end, record, ending)], timeout=_STORE_SECONDS)
-                await liaison.insist("cancel", record=record)
+                await scheduler_client.insist("cancel", record=record)
                 return
             case recovery.Conclude() if record.state == "ended" or job.lost_host or not record.route.is_submitted:
                 return
-        if (news := await liaison.ask()) and not news.is_running:
+        if (news := await scheduler_client.ask()) and not news.is_running:
             return
         lost_host = told.hosts[0] if news and news.is_headless else ""
         ask_at = time.monotonic() + (_LOOK_SECONDS if lost_host == job.lost_host else 0)

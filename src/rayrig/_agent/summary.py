@@ -8,17 +8,17 @@ from msgspec.structs import replace
 from rayrig._adapter import environment
 from rayrig._agent.members import Member, Members
 from rayrig._agent.node import Node
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import Ending
 from rayrig._model.gpu import MASK_VARIABLES, ROCR
 from rayrig._model.status import NodeStatus
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.meeting import WEAK_ADMISSION
 from rayrig._settings import Settings
 from rayrig._units import count, format_size
 
 
-def notices(ticket: Ticket, node: Node, *, is_admission_weak: bool) -> Iterator[str]:
-    yield from ticket.placement.notices
+def notices(spec: AgentSpec, node: Node, *, is_admission_weak: bool) -> Iterator[str]:
+    yield from spec.placement.notices
     if is_admission_weak:
         yield f"warning: {WEAK_ADMISSION}"
     yield from (f"warning: {text}" for text in environment.overruled(node.inherited, node.changes))

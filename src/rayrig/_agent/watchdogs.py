@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from rayrig._agent.events import Action, Say, Send, ShowStacks
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import Ending
 from rayrig._model.failure import Failure
 from rayrig._model.node import Demand, Pending
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import Trouble, Watch
 from rayrig._units import count, format_duration
 
@@ -40,32 +40,32 @@ class Stall:
 class Impossible:
     """A request that no node can meet ends the programs that are blocked on it. The others are warned."""
 
-    def __init__(self, ticket: Ticket, host: str) -> None:
-        self._ticket, self._host = ticket, host
+    def __init__(self, spec: AgentSpec, host: str) -> None:
+        self._spec, self._host = spec, host
         self._pending_since: dict[str, float] = {}  # by request; infinite once it has been told
         self._stuck_since: dict[str, float] = {}  # by program
 
-    def judge(self, demand: Demand, visitors: Sequence[Watch], now: float, given_back: int = 0) -> Iterator[Action]:
-        if self._ticket.settings.wait_for_resources:
+    def judge(self, demand: Demand, clients: Sequence[Watch], now: float, given_back: int = 0) -> Iterator[Action]:
+        if self._spec.settings.wait_for_resources:
             return
         impossible = {waiting.request: waiting for waiting in demand.pending if waiting.impossible}
         self._pending_since = {request: self._pending_since.get(request, now) for request in impossible}
         self._stuck_since = {program: self._stuck_since.get(program, now) for program in demand.stuck}
         for program in _due(self._stuck_since, now - STUCK_FOR):
             failure = self._failure(demand.stuck[program], given_back)
-            yield from (Send(it, Trouble(failure, reason="stalled")) for it in visitors if it.program == program)
-            if program == self._ticket.id and self._ticket.command:
+            yield from (Send(it, Trouble(failure, reason="stalled")) for it in clients if it.program == program)
+            if program == self._spec.id and self._spec.command:
                 yield Ending.of_failure(failure, "stalled")
         for request in _due(self._pending_since, now - WARN_AFTER):
             failure = self._failure(impossible[request], given_back)
-            others = (it for it in visitors if not it.bystander and it.program not in demand.stuck)
-            yield from (Send(visitor, Trouble(failure, fatal=False)) for visitor in others)
-            if self._ticket.id not in demand.stuck:
+            others = (it for it in clients if not it.bystander and it.program not in demand.stuck)
+            yield from (Send(client, Trouble(failure, fatal=False)) for client in others)
+            if self._spec.id not in demand.stuck:
                 yield Say(f"warning: {failure}")
 
     def _failure(self, waiting: Pending, given_back: int) -> Failure:
         remedy = "Ask for less or start a larger cluster. With --wait-for-resources it waits for new nodes."
-        if given_back and not self._ticket.settings.max_nodes:
+        if given_back and not self._spec.settings.max_nodes:
             remedy = (
                 f"It has given back {count(given_back, 'node')}. --min-nodes keeps them, and --max-nodes asks again."
             )
@@ -85,7 +85,7 @@ class Starved:
         self._since = math.inf
         self._told: set[str] = set()
 
-    def judge(self, demand: Demand, visitors: Sequence[Watch], now: float) -> Iterator[Action]:
+    def judge(self, demand: Demand, clients: Sequence[Watch], now: float) -> Iterator[Action]:
         waiting = sorted((it for it in demand.pending if not it.impossible), key=lambda it: it.request)
         if waiting != self._waiting:
             self._waiting, self._since = waiting, now
@@ -94,7 +94,7 @@ class Starved:
                 self._told.add(it.request)
                 cause = f"a request for {it.request} has waited for {format_duration(now - self._since)}: {it.reason}"
                 failure = Failure(phase="run", host="Ray", cause=cause)
-                yield from (Send(to, Trouble(failure, fatal=False)) for to in visitors if not to.bystander)
+                yield from (Send(to, Trouble(failure, fatal=False)) for to in clients if not to.bystander)
                 yield Say(f"warning: {cause}")
 
 

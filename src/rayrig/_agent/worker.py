@@ -33,7 +33,7 @@ class Worker:
     """The role of every node but the head."""
 
     def __init__(self, agent: Agent) -> None:
-        self._agent, self._ticket = agent, agent.ticket
+        self._agent, self._spec = agent, agent.spec
         self._node: Node | None = None
         self._channel: Channel | None = None
         self._gateway: Gateway | None = None
@@ -47,16 +47,16 @@ class Worker:
 
     async def run(self) -> None:
         agent, interface = self._agent, self._agent.settings.interface
-        if self._ticket.joins and (limit := agent.settings.time):
+        if self._spec.joins and (limit := agent.settings.time):
             cause = f"the time limit of {format_duration(limit)} is reached"
             asyncio.get_running_loop().call_later(limit, agent.end, out_of_time(cause, agent.host))
-        if self._ticket.contact:
-            agent.start_others(self._ticket.contact)
+        if self._spec.contact:
+            agent.start_others(self._spec.contact)
         try:
             self._address = own_addresses(interface)[0] if interface else None
             self._node = Node(agent)
         except RayrigError as error:
-            if self._ticket.placement.rank is not None:  # otherwise whoever has started us hears of it
+            if self._spec.placement.rank is not None:  # otherwise whoever has started us hears of it
                 await self._connect_to_report(error)
             raise
         agent.phase = Phase.MEET
@@ -72,17 +72,17 @@ class Worker:
         if self._node:  # if the head has not asked, or has not waited
             await self._node.keep_files(lambda kept: None)
         await agent.close_links()
-        if verdict and not (self._ticket.joins and ending.status != verdict.status):
+        if verdict and not (self._spec.joins and ending.status != verdict.status):
             ending = Ending.of_command(verdict.status)
-        elif ending.failure and agent.phase in (Phase.START, Phase.RUN) and self._ticket.role != "driver":
-            folder = logs.LogFolder(self._ticket.record.name if self._ticket.record else self._ticket.name)
-            await folder.write_own(agent.host, agent.scratch, logs.budget(self._ticket.placement.size))
+        elif ending.failure and agent.phase in (Phase.START, Phase.RUN) and self._spec.role != "driver":
+            folder = logs.LogFolder(self._spec.record.name if self._spec.record else self._spec.name)
+            await folder.write_own(agent.host, agent.scratch, logs.budget(self._spec.placement.size))
             agent.console.say(folder.summary(agent.host) or "there are no logs")
         await agent.conclude(ending, is_provisional=agent.was_terminated)
         return ending.status
 
     async def _connect(self) -> Channel:
-        channel = self._channel = await meeting.find_head(self._ticket)
+        channel = self._channel = await meeting.find_head(self._spec)
         self._agent.in_background(self._obey(channel))
         return channel
 
@@ -135,8 +135,8 @@ class Worker:
                 self._agent.in_background(answer(node.stacks()))
             case messages.Leave():
                 node.on_ray_down = lambda failure: channel.send(messages.RayIsDown(failure))
-            case messages.RollCall():
-                self._agent.in_background(answer(node.answer_roll_call()))
+            case messages.HealthCheck():
+                self._agent.in_background(answer(node.answer_health_check()))
 
     async def _ask_if_notice(self, channel: Channel) -> bool:
         if not self._is_notice or self._is_notice.done():
@@ -149,7 +149,7 @@ class Worker:
         return self._verdict.done() and self._verdict.result() is not None
 
     def _head(self, channel: Channel, token: str) -> Contact:
-        key = meeting.key_of(self._ticket)
+        key = meeting.key_of(self._spec)
         return Contact(addresses=(channel.peer_address,), ports=(channel.peer_port,), key=key, secret=token)
 
     async def _start(self, channel: Channel, start: Start) -> None:
@@ -157,7 +157,7 @@ class Worker:
         assert node
         self._watched = start.watches
         token = self._token = channel.mask(start.sealed_token).hex()
-        if self._ticket.placement.liaison and not self._ticket.joins:
+        if self._spec.placement.scheduler_client and not self._spec.joins:
             agent.is_notice = lambda: self._ask_if_notice(channel)
         may_stay = start.attempt <= agent.settings.restarts
         node.on_ray_down = (lambda failure: channel.send(messages.RayIsDown(failure))) if may_stay else agent.fail
@@ -177,14 +177,14 @@ class Worker:
                 attempt=start.attempt,
             )
             channel.send(up)
-            if self._ticket.joins and self._ticket.role != "driver" and not self._is_ready:
+            if self._spec.joins and self._spec.role != "driver" and not self._is_ready:
                 agent.console.say(summary.joined_line(start.cluster, up.status))
         agent.phase = Phase.RUN
         if not self._is_ready:
-            self._is_ready, placement = True, self._ticket.placement
+            self._is_ready, placement = True, self._spec.placement
             if agent.recorder:
                 agent.recorder.note(state="running", nodes=placement.size, hosts=placement.hosts)
-            agent.console.emit(Ready(environ=node.changes if self._ticket.role == "driver" else {}))
+            agent.console.emit(Ready(environ=node.changes if self._spec.role == "driver" else {}))
         if start.share:
             await node.keep_reporting(lambda status: channel.send(Report(status)))
 
@@ -198,8 +198,8 @@ class Worker:
         """Tell the head why we are leaving, and stay for its answer: it may want our logs."""
         if self._channel and not self._verdict.done():
             failure = ending.failure or self._told_to_go(signal.Signals(ending.status - 128))
-            rank = self._ticket.placement.rank
-            seat = "" if self._ticket.joins else self._agent.host if rank is None else rank_seat(rank)
+            rank = self._spec.placement.rank
+            seat = "" if self._spec.joins else self._agent.host if rank is None else rank_seat(rank)
             self._channel.send(Trouble(failure, seat=seat))
             await asyncio.wait([self._verdict], timeout=_VERDICT_SECONDS if ending.failure else 2)
         return self._verdict.result() if self._verdict.done() else None

@@ -16,9 +16,9 @@ from rayrig._allocation.variables import number, optional_number, rank_and_size,
 from rayrig._errors import RayrigError
 from rayrig._host import commands
 from rayrig._host.network import has_slingshot
+from rayrig._model.agent_spec import Changes, Shell
 from rayrig._model.gpu import MASK_VARIABLES, ROCR
 from rayrig._model.placement import Grant, Placement
-from rayrig._model.ticket import Changes, Shell
 from rayrig._units import MIB
 
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0  # the batch, extern and interactive steps
@@ -80,7 +80,7 @@ def whole_job(environ: Mapping[str, str]) -> Placement:
         site=environ.get("SLURM_CLUSTER_NAME"),
         ends_at=optional_number(environ, "SLURM_JOB_END_TIME"),
         attempt=optional_number(environ, "SLURM_RESTART_COUNT") or 0,
-        liaison=(sys.executable, *["-E"] * sys.flags.ignore_environment, "-m", f"{__name__}_job"),
+        scheduler_client=(sys.executable, *["-E"] * sys.flags.ignore_environment, "-m", f"{__name__}_job"),
         can_shrink="SLURM_HET_SIZE" not in environ,
     )
 
@@ -173,7 +173,7 @@ def steps(placement: Placement, agent: tuple[str, ...], environ: Mapping[str, st
             hosts=tuple(host for host in hosts if host != head),
             environ=for_a_step(environ),
             for_one=(*_SRUN, *options(kind, ["{host}"]), *agent),
-            berth_on=head if head in hosts else None,
+            head_step_on=head if head in hosts else None,
             names_ended_hosts=_TASKS_ENDED,
         )
 

@@ -1,4 +1,4 @@
-"""slurm_job ERRAND [WORD...]: what a running job asks of Slurm about itself. See `_agent/liaison.py`."""
+"""slurm_job CALL [WORD...]: what a running job asks of Slurm about itself. See `_agent/scheduler_client.py`."""
 
 import os
 import signal
@@ -135,21 +135,21 @@ def _ask(*argv: str) -> str:
     return commands.run_patiently(argv, slurm.for_asking(argv[0], os.environ))
 
 
-def main(errand: str, *words: str) -> None:
+def main(call: str, *words: str) -> None:
     """Only `news` prints anything when all goes well."""
-    if errand == "news":
+    if call == "news":
         print(msgspec.json.encode(_news()).decode())
-    elif errand == "requeue":
+    elif call == "requeue":
         _requeue(words)
-    elif errand in ("allow-requeue", "forbid-requeue"):
-        _update(f"Requeue={int(errand == 'allow-requeue')}")
-    elif errand == "cancel":
+    elif call in ("allow-requeue", "forbid-requeue"):
+        _update(f"Requeue={int(call == 'allow-requeue')}")
+    elif call == "cancel":
         _ask("scancel", _id())
-    elif errand == "shrink":
+    elif call == "shrink":
         _shrink(_id() if words[0] == slurm.job_id(os.environ) else words[0], *words[1:])
-    elif errand == "wait":
+    elif call == "wait":
         _wait_for_a_signal()
-    elif errand == "be-a-step":
+    elif call == "be-a-step":
         _be_a_step()
 
 

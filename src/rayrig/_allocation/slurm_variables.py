@@ -12,7 +12,7 @@ from rayrig._allocation import slurm
 from rayrig._allocation.hostlist import expand_hosts
 from rayrig._host.environ import apply
 from rayrig._host.processes import command_lines_above
-from rayrig._model.ticket import Changes
+from rayrig._model.agent_spec import Changes
 
 _MEMORY = {
     "MinMemoryCPU": "SLURM_MEM_PER_CPU",

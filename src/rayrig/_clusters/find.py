@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from rayrig import _schedulers
 from rayrig._adapter.hooks import this_node
-from rayrig._clusters.sight import Sighting, look_at
+from rayrig._clusters.run_status import RunStatus, look_at
 from rayrig._errors import USAGE_STATUS, RayrigError, did_you_mean
 from rayrig._host import records
 from rayrig._model.record import ClusterRecord
@@ -13,20 +13,20 @@ from rayrig._say import warn
 from rayrig._settings import Settings
 
 
-def known(*, ended: bool = False) -> list[Sighting]:
+def known(*, ended: bool = False) -> list[RunStatus]:
     """Clusters that have not ended, and jobs that were to join one that has. With `ended`, every run."""
     listed, problems = records.load_all()
     for problem in problems:
         warn(str(problem))
-    sightings = look_at(listed)
+    run_statuses = look_at(listed)
     if ended:
-        return sightings
-    living = [seen for seen in sightings if not (seen.has_ended or seen.record.within)]
+        return run_statuses
+    living = [seen for seen in run_statuses if not (seen.has_ended or seen.record.within)]
     names = {seen.record.name for seen in living}
     return [seen for seen in living if seen.record.joins not in names]
 
 
-def find(name: str | None, *, ended: bool = False) -> Sighting:
+def find(name: str | None, *, ended: bool = False) -> RunStatus:
     """Without a name: the cluster that we are in, else the only one, else with `ended` the latest."""
     if name := name or ((node := this_node.read()) and node.cluster) or None:
         return _named(name, ended)
@@ -40,7 +40,7 @@ def find(name: str | None, *, ended: bool = False) -> Sighting:
     return (living or clusters)[-1]
 
 
-def find_running(name: str | None, *, must_answer: bool = True) -> Sighting:
+def find_running(name: str | None, *, must_answer: bool = True) -> RunStatus:
     seen = find(name)
     record = seen.record
     if part_of := record.within or record.joins:
@@ -88,7 +88,7 @@ def adopt_strays(settings: Settings) -> None:
             living.append(claim(stray, must_be_stored=True))
 
 
-def _named(name: str, ended: bool) -> Sighting:
+def _named(name: str, ended: bool) -> RunStatus:
     record = records.load(name)
     if record is None:
         names = [record.name for record in records.load_all()[0]]

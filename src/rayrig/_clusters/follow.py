@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 
 from rayrig import _schedulers
-from rayrig._clusters.sight import Sighting, job_states, look_at
+from rayrig._clusters.run_status import RunStatus, job_states, look_at
 from rayrig._errors import USAGE_STATUS, NoAnswerError, RayrigError
 from rayrig._host import records, run_log, transitions
 from rayrig._host.output import CHUNK_BYTES, Chunk, GrowingFile, Outlet
@@ -34,7 +34,7 @@ class Follower:
     """The one monitor of a run from outside: it tells the news, shows the output, and sees to the run's recovery."""
 
     def __init__(self, record: ClusterRecord) -> None:
-        self.seen = Sighting(record)
+        self.seen = RunStatus(record)
         scheduler = _schedulers.named(record.route.scheduler) if record.route.is_submitted else None
         self._remote = scheduler.output(record) if scheduler else None
         self._files = {1 + place: GrowingFile(path) for place, path in enumerate(records.outputs_of(record.name))}
@@ -74,7 +74,7 @@ class Follower:
     def hurry(self) -> None:
         self._pause = 0.2
 
-    def looks(self) -> Iterator[Sighting]:
+    def looks(self) -> Iterator[RunStatus]:
         """For as long as the caller likes. The record is read often, and others are asked ever more rarely."""
         asked_at = known_at = time.monotonic()
         while True:
@@ -153,15 +153,15 @@ class Follower:
 
     def _note_requeue(self) -> None:
         self._launches_left -= not self.seen.record.has_begun
-        self.seen = Sighting(transitions.requeue(self.seen.record))
+        self.seen = RunStatus(transitions.requeue(self.seen.record))
         self.hurry()
 
-    def _asked(self, record: ClusterRecord) -> Sighting:
+    def _asked(self, record: ClusterRecord) -> RunStatus:
         if record.is_over and record.route.is_submitted:  # until its job has gone, that may still write
-            return Sighting(record, job=job_states(record.route.launcher, [record])[0])
+            return RunStatus(record, job=job_states(record.route.launcher, [record])[0])
         return look_at([record], calls_heads=self.calls_head and not (self._remote and record.contact))[0]
 
-    def _tell_news(self, before: Sighting) -> None:
+    def _tell_news(self, before: RunStatus) -> None:
         job, earlier = self.seen.job, before.job
         if self.seen.record.attempt > before.record.attempt:
             say(f"the job has been requeued, and {self.seen.record.name} will run again")
@@ -177,7 +177,7 @@ class LostSightError(RayrigError):
     """Which is no reason to cancel the job."""
 
 
-def show(seen: Sighting, *, to_the_end: bool) -> Sighting:
+def show(seen: RunStatus, *, to_the_end: bool) -> RunStatus:
     """For `rayrig logs`."""
     record = seen.record
     if record.route.host and not records.outputs_of(record.name)[0].exists():
@@ -192,7 +192,7 @@ def show(seen: Sighting, *, to_the_end: bool) -> Sighting:
         return follower.seen
 
 
-def gather_logs(seen: Sighting) -> str | None:
+def gather_logs(seen: RunStatus) -> str | None:
     """Where Ray's logs are, once a running cluster has brought them to its head."""
     if not (seen.status and seen.record.contact) or seen.record.within:
         logs = seen.record.logs and f"logs are in {seen.record.logs} on {seen.record.host}"

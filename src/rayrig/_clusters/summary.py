@@ -4,14 +4,14 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from rayrig._clusters.sight import Sighting
+from rayrig._clusters.run_status import RunStatus
 from rayrig._model.ending import Reason
 
 Summary = dict[str, Any]
 _FIRST_REASONS: dict[int | None, Reason] = {0: "finished", 124: "time-limit", 125: "unknown", None: "unknown"}
 
 
-def summary(seen: Sighting) -> Summary:
+def summary(seen: RunStatus) -> Summary:
     record = seen.record
     attempts = [{**asdict(attempt), "job_id": record.route.job_id} for attempt in record.attempts]
     for attempt in attempts:

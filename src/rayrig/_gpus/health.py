@@ -1,4 +1,4 @@
-"""What makes GPUs unfit for a job. The doctor reports it, and the gate before each attempt acts on it."""
+"""What makes GPUs unfit for a job. The doctor reports it, and the preflight before each attempt acts on it."""
 
 from collections.abc import Sequence
 from pathlib import Path

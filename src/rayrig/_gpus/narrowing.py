@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from rayrig._gpus.inventory import select
 from rayrig._host.environ import changed
+from rayrig._model.agent_spec import Changes
 from rayrig._model.gpu import CUDA, HIP, MASK_VARIABLES, ROCR, Gpu, Inventory
-from rayrig._model.ticket import Changes
 from rayrig._settings import Settings
 
 NO_GPU = ("", "-1", "NoDevFiles")

@@ -110,7 +110,7 @@ def kill_descendants(pid: int | None = None, spare: Collection[int] = ()) -> Non
 
 
 def kill_marked(variable: str, value: str) -> None:
-    """The descendants of a command whose keepers were all killed, by a variable that only they inherit."""
+    """The descendants of a command whose supervisors were all killed, by a variable that only they inherit."""
 
     def is_marked(process: psutil.Process) -> bool:
         try:

@@ -57,7 +57,7 @@ def new(launch: Launch, provider: str, **fields: Any) -> ClusterRecord:
         command=tuple(map(storable, launch.command)),
         folder=storable(os.getcwd()),
         joins=launch.name if launch.joins else None,
-        keeper=lineage.ourselves(),
+        supervisor=lineage.ourselves(),
         restarts=launch.settings.restarts,
         settings=tuple(map(storable, public_flags(launch.settings))),
         commit=launch.commit,

@@ -22,7 +22,7 @@ def end(record: ClusterRecord, ending: Ending | None, *, is_provisional: bool = 
 
 def call_off(record: ClusterRecord) -> ClusterRecord:
     """Keep a run whose attempt has ended from going again, since its user has ended it."""
-    return records.update(record, lambda it: replace(it, is_called_off=True) if it.state == "ended" else it)
+    return records.update(record, lambda it: replace(it, is_cancelled=True) if it.state == "ended" else it)
 
 
 def forget(record: ClusterRecord) -> ClusterRecord:

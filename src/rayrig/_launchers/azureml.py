@@ -17,11 +17,11 @@ from rayrig._launchers.direct import Direct
 from rayrig._launchers.plan import Plan, Started
 from rayrig._launchers.submitted import Submitted
 from rayrig._links import shells
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.failure import ClusterError
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
 from rayrig._model.record import ClusterRecord, Contact
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.meeting import new_token
 from rayrig._say import say
 from rayrig._schedulers.azureml import mounts
@@ -109,11 +109,11 @@ class _Workers:
         job, settings = self._job, self._job.head_settings
         settings = dataclasses.replace(settings, min_nodes=settings.min_nodes and settings.min_nodes + 1)
         seats = (host_name(), *map(rank_seat, range(job.nodes)))
-        ticket = Ticket.of(
+        spec = AgentSpec.of(
             replace(job.launch, settings=settings, command=mounts.filled_in(job.launch.command, links)),
             record=replace(self._submitted.record, mounts=mounts.by_name(links)),
             placement=Placement(provider="azureml", size=len(seats), hosts=seats),
             contact=contact,
             environ=mounts.as_variables(links),
         )
-        return Direct(ticket, shells.local(settings), is_local=is_local)
+        return Direct(spec, shells.local(settings), is_local=is_local)

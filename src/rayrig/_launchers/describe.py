@@ -5,38 +5,38 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 
-from rayrig._model.ticket import Shell, Ticket
+from rayrig._model.agent_spec import AgentSpec, Shell
 from rayrig._settings import to_flags
 from rayrig._units import count, format_size
 
 
-def describe(ticket: Ticket, shells: Sequence[Shell], *, inspect: bool = False) -> str:
-    placement = ticket.placement
+def describe(spec: AgentSpec, shells: Sequence[Shell], *, inspect: bool = False) -> str:
+    placement = spec.placement
     unit = count(placement.size, "node") if placement.rank is None else f"rank {placement.rank} of {placement.size}"
-    without_values = dataclasses.replace(ticket.settings, env=dict.fromkeys(ticket.settings.env, "..."))
+    without_values = dataclasses.replace(spec.settings, env=dict.fromkeys(spec.settings.env, "..."))
     rows = [
-        ("cluster", f"{ticket.name}: {placement.provider}, {unit}{', added to it' * ticket.joins}"),
+        ("cluster", f"{spec.name}: {placement.provider}, {unit}{', added to it' * spec.joins}"),
         ("settings", shlex.join(to_flags(without_values)) or "the defaults"),
-        *(_this_host(ticket) if inspect else ()),
+        *(_this_host(spec) if inspect else ()),
         *((f"on {','.join(shell.hosts)}", shlex.join(shell.argv)) for shell in shells),
-        ("then", shlex.join(ticket.command) or "stay"),
+        ("then", shlex.join(spec.command) or "stay"),
     ]
     return "\n".join(f"{label + ':':<11} {text}" for label, text in rows)
 
 
-def _this_host(ticket: Ticket) -> Iterator[tuple[str, str]]:
+def _this_host(spec: AgentSpec) -> Iterator[tuple[str, str]]:
     from rayrig._adapter import interpreter
     from rayrig._agent import shares, sizing
     from rayrig._agent.inspection import Inspection
     from rayrig._host.environ import changed
     from rayrig._host.limits import read_limits
 
-    environ = changed(os.environ, ticket.settings.env)
-    inspection = Inspection(ticket, environ, interpreter.chosen(ticket.settings, environ))
-    joins = [inspection.introduce("")] * (ticket.placement.size if ticket.placement.divided else 1)
-    for share in filter(None, shares.assign(joins, divide=ticket.placement.divided, gpus_each=ticket.settings.gpus)):
+    environ = changed(os.environ, spec.settings.env)
+    inspection = Inspection(spec, environ, interpreter.chosen(spec.settings, environ))
+    joins = [inspection.introduce("")] * (spec.placement.size if spec.placement.divided else 1)
+    for share in filter(None, shares.assign(joins, divide=spec.placement.divided, gpus_each=spec.settings.gpus)):
         gpus = inspection.gpus_of(share)
-        size, _ = sizing.size_node(ticket.settings, ticket.placement, read_limits(), gpus, share.of, environ=environ)
+        size, _ = sizing.size_node(spec.settings, spec.placement, read_limits(), gpus, share.of, environ=environ)
         models = dict.fromkeys("pretend " * gpu.pretend + gpu.model for gpu in gpus)
         named = f" ({', '.join(models)}: {', '.join(str(gpu.index) for gpu in gpus)})" if gpus else ""
         memory = f"{format_size(size.memory)} with an object store of {format_size(size.object_store)}"

@@ -13,94 +13,94 @@ from rayrig._clusters.find import claim
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host.threads import Apart
 from rayrig._launchers import additions, terminal
-from rayrig._launchers.crew import Crew
+from rayrig._launchers.agent_group import AgentGroup
 from rayrig._launchers.describe import describe
 from rayrig._launchers.plan import Started
 from rayrig._links import collecting
-from rayrig._model.ticket import Shell, Ticket
+from rayrig._model.agent_spec import AgentSpec, Shell
 from rayrig._say import say
 
 
 class Direct:
     def __init__(
         self,
-        ticket: Ticket,
+        spec: AgentSpec,
         first: Shell,
         others: Sequence[Shell] = (),
         *,
         is_local: bool = False,
         ships_folder: bool = False,
-        complete: Callable[[Ticket], Ticket] = lambda ticket: ticket,
+        complete: Callable[[AgentSpec], AgentSpec] = lambda spec: spec,
     ) -> None:
         """`is_local`: the first shell is a plain Python here, which in the foreground this process can be itself.
 
-        `complete` adds to the ticket what a dry run must not fetch.
+        `complete` adds to the spec what a dry run must not fetch.
         """
         self._complete = complete
-        self._ticket, self._shells = ticket, [first, *others]
+        self._spec, self._shells = spec, [first, *others]
         self._is_local, self._ships_folder = is_local, ships_folder
-        self.record = ticket.record  # the latest word of agents that have run in the foreground
+        self.record = spec.record  # the latest word of agents that have run in the foreground
 
     def describe(self) -> str:
         if self._is_local:
-            return describe(self._ticket, self._ticket.others, inspect=True)
-        return describe(self._ticket, self._shells)
+            return describe(self._spec, self._spec.others, inspect=True)
+        return describe(self._spec, self._shells)
 
     def run(self) -> int:
-        ticket = self._claimed(self._complete(self._ticket))
-        with additions.cancelled_afterwards(ticket) if ticket.role == "head" else contextlib.nullcontext():
-            return self._run(ticket)
+        spec = self._claimed(self._complete(self._spec))
+        with additions.cancelled_afterwards(spec) if spec.role == "head" else contextlib.nullcontext():
+            return self._run(spec)
 
-    def _run(self, ticket: Ticket) -> int:
-        if self._is_local and not ticket.terminal:
-            from rayrig._agent import keeper
+    def _run(self, spec: AgentSpec) -> int:
+        if self._is_local and not spec.terminal:
+            from rayrig._agent import supervisor
             from rayrig._agent.console import Console
 
-            return keeper.keep(ticket, Console())
-        crew = Crew(ticket, self._shells, in_foreground=True, ships_folder=self._ships_folder)
+            return supervisor.keep(spec, Console())
+        agent_group = AgentGroup(spec, self._shells, in_foreground=True, ships_folder=self._ships_folder)
         sent_at = time.time()
         with terminal.restored():
-            apart = Apart(crew.run())
-            with handled_by(lambda number: apart.call(crew.on_signal, number), signal.SIGWINCH):
+            apart = Apart(agent_group.run())
+            with handled_by(lambda number: apart.call(agent_group.on_signal, number), signal.SIGWINCH):
                 while not apart.wait(0.2):  # a signal may be given to the other thread, and wake nobody
                     pass
-        self.record = crew.record
-        if crew.shipper and crew.ready and ticket.settings.fetch:
+        self.record = agent_group.record
+        if agent_group.shipper and agent_group.ready and spec.settings.fetch:
             try:
-                collecting.fetch(ticket, crew.shipper, sent_at)
+                collecting.fetch(spec, agent_group.shipper, sent_at)
             except RayrigError as error:
                 say(f"error: {error}")
                 return apart.outcome.result() or 1
         return apart.outcome.result()
 
     def start(self, *, wait: bool = True) -> Started:
-        ticket = self._ticket
-        if ticket.settings.fetch and self._ships_folder:
+        spec = self._spec
+        if spec.settings.fetch and self._ships_folder:
             remedy = "Leave out --detach or --fetch. Afterwards `rayrig logs` says where the run's files are."
             raise RayrigError("over ssh, nobody would fetch for a detached job", remedy, status=USAGE_STATUS)
-        if is_held := ticket.owned or ticket.role in ("driver", "stopper"):
-            ticket = replace(ticket, parent_pid=os.getpid() if self._is_local else None)
+        if is_held := spec.owned or spec.role in ("driver", "stopper"):
+            spec = replace(spec, parent_pid=os.getpid() if self._is_local else None)
         else:
-            ticket = replace(ticket, output="detached")
-        crew = Crew(
-            self._claimed(self._complete(ticket)), self._shells, in_foreground=False, ships_folder=self._ships_folder
+            spec = replace(spec, output="detached")
+        agent_group = AgentGroup(
+            self._claimed(self._complete(spec)), self._shells, in_foreground=False, ships_folder=self._ships_folder
         )
-        apart = Apart(crew.run())
+        apart = Apart(agent_group.run())
         try:
-            while not apart.wait(0.01) and not (is_held and crew.ready):
+            while not apart.wait(0.01) and not (is_held and agent_group.ready):
                 pass
         except BaseException:
             apart.cancel()
             raise
-        if not (ready := crew.ready) or not is_held:
+        if not (ready := agent_group.ready) or not is_held:
             apart.outcome.result()  # which raises why it has failed
         assert ready
         environ = ready.environ if self._is_local else None
         return Started(record=ready.record, environ=environ, wait=apart.outcome.result, release=apart.cancel)
 
     @staticmethod
-    def _claimed(ticket: Ticket) -> Ticket:
+    def _claimed(spec: AgentSpec) -> AgentSpec:
         """What outlives us must be in the store, or nobody could end it."""
-        if not ticket.record:
-            return ticket
-        return replace(ticket, record=claim(ticket.record, must_be_stored=ticket.output == "detached"))
+        if not spec.record:
+            return spec
+        return replace(spec, record=claim(spec.record, must_be_stored=spec.output == "detached"))

@@ -5,7 +5,7 @@ import functools
 from msgspec.structs import replace
 
 from rayrig import _schedulers
-from rayrig._clusters.sight import job_states, look_at
+from rayrig._clusters.run_status import job_states, look_at
 from rayrig._clusters.verdict import settled
 from rayrig._errors import RayrigError
 from rayrig._host import records, run_log, transitions

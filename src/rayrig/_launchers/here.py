@@ -17,10 +17,10 @@ from rayrig._host.processes import command_lines_above
 from rayrig._launchers.direct import Direct
 from rayrig._launchers.plan import Plan, Started
 from rayrig._links import shells
+from rayrig._model.agent_spec import AgentSpec, WorkingFolder
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
 from rayrig._model.record import ClusterRecord, Route
-from rayrig._model.ticket import Ticket, WorkingFolder
 from rayrig._rendezvous import meeting
 from rayrig._say import say, warn
 from rayrig._settings import Settings
@@ -68,7 +68,7 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
     placement = replace(placement, notices=notices)
     if settings.max_nodes and (is_submitted or placement.scheduler == "slurm"):
         python = (sys.executable, *["-E"] * sys.flags.ignore_environment)
-        placement = replace(placement, supplier=(*python, "-m", "rayrig._launchers.supplier"))
+        placement = replace(placement, node_provider=(*python, "-m", "rayrig._launchers.node_provider"))
     first, others, on_head = shells.of_allocation(placement, settings)
     label = _slurms_name(placement) or next((it for it in placement.hosts if same_host(it, host_name())), None)
     own = first or shells.local(settings, label)
@@ -81,32 +81,32 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
     if cluster and cluster.contact:
         is_private = cluster.contact.addresses == (LOOPBACK,)
     placement = replace(placement, loopback=is_private and not settings.interface)
-    ticket = Ticket.of(launch, label=label, placement=placement, contact=cluster and cluster.contact)
-    ticket = replace(ticket, has_berth=any(shell.berth_on for shell in others))
+    spec = AgentSpec.of(launch, label=label, placement=placement, contact=cluster and cluster.contact)
+    spec = replace(spec, has_head_step=any(shell.head_step_on for shell in others))
     if (first or others) and not placement.divided and origin.VARIABLE not in os.environ:
-        ticket = replace(ticket, environ={**origin.described()})
+        spec = replace(spec, environ={**origin.described()})
     if placement.rank and not cluster:
-        ticket = replace(ticket, role="worker", command=())
+        spec = replace(spec, role="worker", command=())
     elif is_submitted or not cluster:
         _warn_of_unused(settings, placement)
-        ticket = _recorded(ticket, on_head)
-    ticket = replace(ticket, output="kept") if is_submitted else ticket
+        spec = _recorded(spec, on_head)
+    spec = replace(spec, output="kept") if is_submitted else spec
     if settings.wrap or first:
         return Direct(
-            replace(ticket, label=own.hosts[0], folder=WorkingFolder(path=os.getcwd())),
+            replace(spec, label=own.hosts[0], folder=WorkingFolder(path=os.getcwd())),
             own,
             others,
             complete=_with_a_token,
         )
-    return Direct(replace(ticket, others=others), own, is_local=True, complete=_with_a_token)
+    return Direct(replace(spec, others=others), own, is_local=True, complete=_with_a_token)
 
 
-def _with_a_token(ticket: Ticket) -> Ticket:
-    if ticket.placement.size == 1 or not (meeting.weak_secret(ticket) and azureml.has_tracking(os.environ)):
-        return ticket
+def _with_a_token(spec: AgentSpec) -> AgentSpec:
+    if spec.placement.size == 1 or not (meeting.weak_secret(spec) and azureml.has_tracking(os.environ)):
+        return spec
     from rayrig._schedulers.azureml import own_job
 
-    return own_job.with_token(ticket)
+    return own_job.with_token(spec)
 
 
 def _slurms_name(placement: Placement) -> str | None:
@@ -140,10 +140,10 @@ def _about_idle_nodes(found: Placement, placement: Placement) -> list[str]:
     return [f"this cluster uses {used} of the job's {count(held, 'node')}"] if used < held else []
 
 
-def _recorded(ticket: Ticket, on_head: tuple[str, ...]) -> Ticket:
-    placement, settings = ticket.placement, ticket.settings
+def _recorded(spec: AgentSpec, on_head: tuple[str, ...]) -> AgentSpec:
+    placement, settings = spec.placement, spec.settings
     if settings.on == "here" and not settings.name:
-        ticket = replace(ticket, name=f"{placement.provider}-{ticket.id[:6]}")
+        spec = replace(spec, name=f"{placement.provider}-{spec.id[:6]}")
     route = Route(
         launcher=settings.on,
         job_id=placement.job_id,
@@ -151,32 +151,32 @@ def _recorded(ticket: Ticket, on_head: tuple[str, ...]) -> Ticket:
         site=placement.site,
         start_agent=on_head,
     )
-    record = records.new(ticket, placement.provider, route=route, attempt=placement.attempt)
+    record = records.new(spec, placement.provider, route=route, attempt=placement.attempt)
     record = replace(record, number=1 + placement.attempt)  # unless a stored one knows better
-    if settings.on == "here" and placement.liaison:
+    if settings.on == "here" and placement.scheduler_client:
         record = replace(record, fingerprint=rerun.fingerprint(record, os.environ))
     if settings.on == "here" and placement.attempt:
-        return _run_afresh(ticket, record)
-    return replace(ticket, record=record)
+        return _run_afresh(spec, record)
+    return replace(spec, record=record)
 
 
-def _run_afresh(ticket: Ticket, record: ClusterRecord) -> Ticket:
+def _run_afresh(spec: AgentSpec, record: ClusterRecord) -> AgentSpec:
     of_the_job = rerun.of_the_same_job(record, records.load_all()[0])
     if not (earlier := rerun.earlier_self(record, of_the_job)):
-        return replace(ticket, record=replace(record, number=1) if of_the_job else record)
+        return replace(spec, record=replace(record, number=1) if of_the_job else record)
     # To run again for the sake of a later command uses up none of its own.
     restarts = record.restarts and record.restarts + sum(it.reason in ("finished", "failed") for it in earlier.attempts)
     record = replace(record, id=earlier.id, name=earlier.name, restarts=restarts)
     return replace(
-        ticket, name=record.name, settings=dataclasses.replace(ticket.settings, restarts=restarts), record=record
+        spec, name=record.name, settings=dataclasses.replace(spec.settings, restarts=restarts), record=record
     )
 
 
 def _warn_of_unused(settings: Settings, placement: Placement) -> None:
     """What depends on where we find ourselves, and so is beyond an option's scope."""
-    if settings.max_nodes and not placement.supplier:
+    if settings.max_nodes and not placement.node_provider:
         warn("--max-nodes has no effect outside a Slurm job; it also works with --on pbs and --on sge")
-    if settings.release_after and not placement.supplier and not (placement.can_shrink and placement.rank is None):
+    if settings.release_after and not placement.node_provider and not (placement.can_shrink and placement.rank is None):
         warn("--release-after can give back only nodes that join later: it takes a Slurm job in which rayrig runs once")
     if settings.nodes and placement.rank is not None and settings.nodes + settings.spares < placement.size:
         warn(f"--nodes has no effect, since the job's own launcher has started {count(placement.size, 'rank')}")

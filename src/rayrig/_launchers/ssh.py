@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from rayrig._allocation.hostlist import expand_hosts
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import records
-from rayrig._launchers.crew import HeadLostError
+from rayrig._launchers.agent_group import HeadLostError
 from rayrig._launchers.direct import Direct
 from rayrig._launchers.plan import Plan, Started
 from rayrig._links import shells
 from rayrig._model import recovery
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import Ending
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
 from rayrig._model.record import ClusterRecord, Route
-from rayrig._model.ticket import Ticket
 from rayrig._say import warn
 from rayrig._settings import Settings
 from rayrig._units import count
@@ -78,14 +78,14 @@ def _on(
     record = records.new(launch, "ssh", route=route)
     if earlier:
         record = replace(record, created_at=earlier.created_at, number=earlier.number, earlier=earlier.earlier)
-    ticket = Ticket.of(
+    spec = AgentSpec.of(
         launch,
         label=labels[0],
         placement=Placement(provider="ssh", size=len(labels), hosts=labels),
         contact=cluster and cluster.contact,
         record=None if cluster else record,
     )
-    return Direct(ticket, first, others, ships_folder=True)
+    return Direct(spec, first, others, ships_folder=True)
 
 
 def _hosts(settings: Settings) -> list[str]:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from rayrig._agent.signals import handled_by
 from rayrig._clusters.find import claim
 from rayrig._clusters.follow import Follower, LostSightError
-from rayrig._clusters.sight import Sighting
+from rayrig._clusters.run_status import RunStatus
 from rayrig._clusters.tunnel import Tunnel
 from rayrig._errors import RayrigError
 from rayrig._host import processes, records, run_log
@@ -101,7 +101,7 @@ class Submitted:
             try:
                 told = self._job.submit()
             finally:
-                record = replace(record, route=self._job.route, keeper=None)
+                record = replace(record, route=self._job.route, supervisor=None)
                 self._follower = Follower(record)
             with contextlib.closing(self._follower), self._ended_with_its_owner():
                 records.save(record)  # unless the job has been quicker, and knows more
@@ -119,7 +119,7 @@ class Submitted:
                 records.withdraw(record)
             raise
 
-    def wait_until(self, is_there: Callable[[Sighting], object]) -> None:
+    def wait_until(self, is_there: Callable[[RunStatus], object]) -> None:
         """Raises if the job ends first."""
         out_of_reach_at = math.inf
         for seen in self._looks(for_the_start=True):
@@ -145,7 +145,7 @@ class Submitted:
         except RayrigError as error:
             warn(f"{error.message}\nIt may still be running. End it with: rayrig down {self._queued.name}")
 
-    def _looks(self, *, for_the_start: bool) -> Iterator[Sighting]:
+    def _looks(self, *, for_the_start: bool) -> Iterator[RunStatus]:
         """Where we set no limit to the queue, the scheduler's own limits end this."""
         began, patience, has_run, job = time.monotonic(), self._job.queue_seconds, False, None
         for seen in self._follower.looks():
@@ -194,7 +194,7 @@ class Submitted:
         except RayrigError as error:
             warn(error.message)
 
-    def _failure(self, seen: Sighting, *, has_shown_output: bool) -> RayrigError:
+    def _failure(self, seen: RunStatus, *, has_shown_output: bool) -> RayrigError:
         told = self._job.explain(seen.job, has_shown_output=has_shown_output) if seen.job else "the job has ended"
         if seen.record.reason == "cancelled":  # its script's status then looks like a failure to the scheduler
             told = f"{seen.record.name} was cancelled"

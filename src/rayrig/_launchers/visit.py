@@ -5,7 +5,7 @@ import os
 from msgspec.structs import replace
 
 from rayrig._allocation import slurm
-from rayrig._clusters.sight import Sighting
+from rayrig._clusters.run_status import RunStatus
 from rayrig._errors import RayrigError
 from rayrig._host import origin, records
 from rayrig._host.network import LOOPBACK, host_name, same_host
@@ -13,15 +13,15 @@ from rayrig._launchers import terminal
 from rayrig._launchers.direct import Direct
 from rayrig._launchers.plan import Plan
 from rayrig._links import shells
+from rayrig._model.agent_spec import AgentSpec, Shell, WorkingFolder
 from rayrig._model.launch import Launch
 from rayrig._model.placement import Placement
 from rayrig._model.record import ClusterRecord, Route
-from rayrig._model.ticket import Shell, Ticket, WorkingFolder
 from rayrig._settings import Settings
 
 
 def command_on_head(
-    seen: Sighting, command: tuple[str, ...], settings: Settings, *, detach: bool, run: str | None = None
+    seen: RunStatus, command: tuple[str, ...], settings: Settings, *, detach: bool, run: str | None = None
 ) -> Plan:
     """Plan an `exec`. `run` is its id, if it has one already."""
     cluster = seen.record
@@ -35,12 +35,12 @@ def command_on_head(
     # The job is not this command's to cancel.
     route = replace(cluster.route.without_secrets, launcher="here", preamble=cluster.route.preamble)
     record = records.new(launch, cluster.provider, within=cluster.name, route=route, attempt=cluster.attempt)
-    return _on_head(cluster, Ticket.of(launch, "guest", record=record, terminal=size))
+    return _on_head(cluster, AgentSpec.of(launch, "exec_session", record=record, terminal=size))
 
 
 def stopper(run: ClusterRecord) -> Plan:
     stops = replace(run, route=Route())  # from the head's own host, no tunnel is wanted
-    return _on_head(run, Ticket.of(Launch.new(Settings(start_timeout=30), run.name), "stopper", stops=stops))
+    return _on_head(run, AgentSpec.of(Launch.new(Settings(start_timeout=30), run.name), "stopper", stops=stops))
 
 
 def driver_node(cluster: ClusterRecord, settings: Settings) -> Plan:
@@ -48,21 +48,21 @@ def driver_node(cluster: ClusterRecord, settings: Settings) -> Plan:
     assert cluster.contact
     launch = Launch.new(Settings(temp_dir=settings.temp_dir, ports=settings.ports), cluster.name, joins=True)
     placement = Placement(loopback=cluster.contact.addresses == (LOOPBACK,))
-    ticket = Ticket.of(launch, "driver", contact=cluster.contact, placement=placement)
-    return Direct(ticket, shells.local(launch.settings), is_local=True)
+    spec = AgentSpec.of(launch, "driver", contact=cluster.contact, placement=placement)
+    return Direct(spec, shells.local(launch.settings), is_local=True)
 
 
-def _on_head(cluster: ClusterRecord, ticket: Ticket) -> Plan:
-    ticket, route = replace(ticket, contact=cluster.contact), cluster.route
+def _on_head(cluster: ClusterRecord, spec: AgentSpec) -> Plan:
+    spec, route = replace(spec, contact=cluster.contact), cluster.route
     if route.start_agent:
         environ, is_ssh = slurm.for_a_step(os.environ), route.start_agent[0] == "ssh"
         hosts = (cluster.host or "",)
         head = Shell(argv=route.start_agent, hosts=hosts, preamble=route.preamble, environ=environ, is_ssh=is_ssh)
-        ticket = replace(ticket, folder=WorkingFolder(path=os.getcwd()))
-        if not (route.host and ticket.command):
-            return Direct(replace(ticket, environ={**origin.described()}), head)
+        spec = replace(spec, folder=WorkingFolder(path=os.getcwd()))
+        if not (route.host and spec.command):
+            return Direct(replace(spec, environ={**origin.described()}), head)
         others = [shells.to_another_host(head, host, route.logins) for host in cluster.hosts[1:]]
-        return Direct(ticket, head, others, ships_folder=True)
+        return Direct(spec, head, others, ships_folder=True)
     if not same_host(cluster.host or "", host_name()):
         raise RayrigError(f"we know no way from here to {cluster.host}, the head of {cluster.name}", "Run this there.")
-    return Direct(ticket, shells.local(ticket.settings), is_local=True)
+    return Direct(spec, shells.local(spec.settings), is_local=True)

@@ -19,31 +19,31 @@ from rayrig._host import files
 from rayrig._links import archive, folder, results
 from rayrig._links.fetching import Fetch
 from rayrig._links.results import Results
-from rayrig._model.ticket import Shell, Ticket
+from rayrig._model.agent_spec import AgentSpec, Shell
 
 _MARK = b"\x1erayrig results\n"
 
 
-def fetch(ticket: Ticket, shipper: folder.Shipper, sent_at: float) -> None:
+def fetch(spec: AgentSpec, shipper: folder.Shipper, sent_at: float) -> None:
     """Raises if something that was asked for has not come."""
-    here, patterns = shipper.folder.path, ticket.settings.fetch
+    here, patterns = shipper.folder.path, spec.settings.fetch
     fetching = Fetch(here, patterns, sent_at)
     # Hosts that share the folder have written straight into it.
     unmatched = [it for it in patterns if not results.has_changed_since(Path(here), it, shipper.made_at)]
     fetching.take(Results(unmatched=unmatched), here, lambda *_: None)
     for shell in shipper.recipients:
         try:
-            _take_from(shell, replace(ticket, role="collector", folder=shipper.folder, record=None), fetching)
+            _take_from(shell, replace(spec, role="collector", folder=shipper.folder, record=None), fetching)
         except RayrigError as error:
             fetching.problems.append(f"cannot fetch from {shell.hosts[0]}:{shipper.folder.copy}: {error}")
     fetching.finish()
 
 
-def send(ticket: Ticket, stream: int) -> int:
+def send(spec: AgentSpec, stream: int) -> int:
     """The host's half."""
-    assert ticket.folder
-    folder.claim_copy(ticket.folder)
-    patterns, (copy, sent) = ticket.settings.fetch, folder.kept_copy(ticket.folder) or (None, {})
+    assert spec.folder
+    folder.claim_copy(spec.folder)
+    patterns, (copy, sent) = spec.settings.fetch, folder.kept_copy(spec.folder) or (None, {})
     found = results.find(copy, sent, patterns) if copy else Results(unmatched=list(patterns))
     with open(stream, "wb") as out:
         # The agent has said where its other files are.
@@ -52,7 +52,7 @@ def send(ticket: Ticket, stream: int) -> int:
     return 0
 
 
-def _take_from(shell: Shell, ticket: Ticket, fetching: Fetch) -> None:
+def _take_from(shell: Shell, spec: AgentSpec, fetching: Fetch) -> None:
     """ssh's keep-alives end the wait for a host that has gone."""
     pipe = subprocess.PIPE
     with (
@@ -62,7 +62,7 @@ def _take_from(shell: Shell, ticket: Ticket, fetching: Fetch) -> None:
         assert host.stdin and host.stdout
         try:
             with contextlib.suppress(BrokenPipeError), host.stdin:
-                host.stdin.write(shell.first_input + f"{ticket.encode()}\n".encode())
+                host.stdin.write(shell.first_input + f"{spec.encode()}\n".encode())
             if not any(line.endswith(_MARK) for line in host.stdout):
                 raise ValueError("its copy is gone, or rayrig does not start there")
             copy, found = msgspec.convert(json.loads(host.stdout.readline()), tuple[str, Results])

@@ -18,7 +18,7 @@ from rayrig._host.output import CHUNK_BYTES
 from rayrig._links import contents, results
 from rayrig._links.link import Link
 from rayrig._log import passed_over
-from rayrig._model.ticket import Shell, Ticket, WorkingFolder
+from rayrig._model.agent_spec import AgentSpec, Shell, WorkingFolder
 from rayrig._say import say
 from rayrig._units import MIB, format_size
 
@@ -68,9 +68,9 @@ class Shipper:
 
 
 @contextlib.contextmanager
-def entered(ticket: Ticket, receive: Callable[[], Iterator[bytes]], host: str) -> Iterator[None]:
+def entered(spec: AgentSpec, receive: Callable[[], Iterator[bytes]], host: str) -> Iterator[None]:
     """Work in the user's folder if this host shares it, and otherwise in a copy."""
-    folder = ticket.folder
+    folder = spec.folder
     if folder is None or folder.copy is None or _is_shared(folder):
         if folder:
             with passed_over(OSError):  # a container may not have it
@@ -88,7 +88,7 @@ def entered(ticket: Ticket, receive: Callable[[], Iterator[bytes]], host: str) -
             say(f"the job wrote to its copy of the working folder, which is kept at {host}:{place[0]}")
         else:
             shutil.rmtree(copy, ignore_errors=True)
-            if ticket.settings.fetch:  # for `claim_copy`
+            if spec.settings.fetch:  # for `claim_copy`
                 copy.mkdir(mode=0o700, exist_ok=True)
 
 

@@ -22,8 +22,8 @@ from rayrig._links import messages
 from rayrig._links.messages import Detach, Event, Failed, Input, Order, Ready, Taken, Unstarted
 from rayrig._links.relay import Relay
 from rayrig._log import passed_over
+from rayrig._model.agent_spec import AgentSpec, Shell
 from rayrig._model.failure import ClusterError, Failure
-from rayrig._model.ticket import Shell, Ticket
 
 # The far end reads all orders at once, and holds this many of input. So a signal never waits behind them.
 _UNANSWERED = 16
@@ -77,8 +77,8 @@ class Link:
     def status(self) -> int | None:
         return processes.shell_status(self._child.process.returncode) if self._child.exited.is_set() else None
 
-    def send(self, message: Ticket | Order) -> None:
-        line = f"{message.encode()}\n".encode() if isinstance(message, Ticket) else messages.order_line(message)
+    def send(self, message: AgentSpec | Order) -> None:
+        line = f"{message.encode()}\n".encode() if isinstance(message, AgentSpec) else messages.order_line(message)
         if self._unheard is not None:
             self._unheard.append(line)
         if not self._orders.is_closing():

@@ -1,11 +1,11 @@
-"""The lines on a link: after its ticket an agent reads orders on stdin, and it writes events to stdout."""
+"""The lines on a link: after its spec an agent reads orders on stdin, and it writes events to stdout."""
 
 import msgspec
 from msgspec import Struct
 
+from rayrig._model.agent_spec import Changes
 from rayrig._model.failure import Failure
 from rayrig._model.record import ClusterRecord, Contact
-from rayrig._model.ticket import Changes
 
 
 class Listening(Struct, tag=True):
@@ -44,17 +44,17 @@ class Ended(Struct, tag=True):
     record: ClusterRecord
 
 
-class Errand(Struct, tag=True):
-    """From a head in a container: run the placement's liaison or supplier with these words."""
+class Call(Struct, tag=True):
+    """From a head in a container: run the placement's scheduler client or node provider with these words."""
 
     number: int
     words: tuple[str, ...]
     seconds: float | None
-    is_for_the_supplier: bool = False
+    is_for_the_node_provider: bool = False
     given: str = ""  # a line for its stdin
 
 
-class ErrandDone(Struct, tag=True):
+class CallDone(Struct, tag=True):
     number: int
     output: str
 
@@ -88,8 +88,8 @@ class Detach(Struct, tag=True):
     """From now on, a hang-up is no reason to end."""
 
 
-Event = Listening | FolderWanted | Said | Ready | Output | Taken | Failed | Ended | Errand | Recall
-Order = Input | Signal | Resize | Unstarted | Detach | ErrandDone
+Event = Listening | FolderWanted | Said | Ready | Output | Taken | Failed | Ended | Call | Recall
+Order = Input | Signal | Resize | Unstarted | Detach | CallDone
 
 _MARK = b"\x1erayrig "  # login scripts and containers print things too
 parse_order = msgspec.json.Decoder(Order).decode

@@ -17,9 +17,9 @@ from rayrig._adapter.interpreter import CHOSEN_BY_SETUP
 from rayrig._allocation import slurm, without_ranks
 from rayrig._host import ssh
 from rayrig._host.network import host_name, same_host
-from rayrig._links.tether import Tether
+from rayrig._links.reverse_connection import ReverseConnection
+from rayrig._model.agent_spec import Changes, Shell
 from rayrig._model.placement import Placement
-from rayrig._model.ticket import Changes, Shell
 from rayrig._settings import Settings
 
 CHANGED_BY_SETUP = "_RAYRIG_SET_UP"
@@ -130,7 +130,7 @@ def _within_job(placement: Placement, host: str, settings: Settings) -> Shell:
         return Shell(argv=(*ssh.command(host), _in_our_folder(agent)), hosts=(host,), carried=carried, is_ssh=True)
     if start.takes == "line":
         return Shell(argv=(*start.argv, _in_our_folder(agent)), hosts=(host,), carried=carried)
-    tether = Tether(
+    reverse_connection = ReverseConnection(
         start=start.argv,
         agent=agent,
         otherwise=(*ssh.command(host), _in_our_folder(agent)) if shutil.which("ssh") else (),
@@ -138,7 +138,7 @@ def _within_job(placement: Placement, host: str, settings: Settings) -> Shell:
         ports=settings.ports,
         seconds=settings.start_timeout / 2,
     )
-    return Shell(argv=tether.argv(our_python()), hosts=(host,), carried=carried)
+    return Shell(argv=reverse_connection.argv(our_python()), hosts=(host,), carried=carried)
 
 
 def _to_the_head(host: str, agent: tuple[str, ...], *, is_this_host: bool) -> tuple[str, ...]:

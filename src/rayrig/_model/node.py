@@ -125,7 +125,7 @@ class NodeDown:
     log_tail: str = ""
     remedy: str = ""
     worth_retrying: bool = True
-    is_misfit: bool = False  # our shortcuts have failed, and `ray start` may not
+    is_incompatibility: bool = False  # our shortcuts have failed, and `ray start` may not
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -43,8 +43,10 @@ class Placement(Struct, frozen=True, kw_only=True):
     site: str | None = None  # that scheduler's own name
     ends_at: float | None = None
     attempt: int = 0  # how often the job has been requeued
-    liaison: tuple[str, ...] = ()  # the command that asks things of the scheduler; see `_agent/liaison.py`
-    supplier: tuple[str, ...] = ()  # and the one that asks it for more nodes
+    scheduler_client: tuple[
+        str, ...
+    ] = ()  # the command that asks things of the scheduler; see `_agent/scheduler_client.py`
+    node_provider: tuple[str, ...] = ()  # and the one that asks it for more nodes
     can_shrink: bool = False  # the scheduler takes single nodes back
     has_own_hosts: bool = False  # they are made for this job, and nobody else logs in to them
     lasting_folder: str | None = None  # where the nodes' disks go with the job: all that is kept of the working folder

@@ -3,7 +3,7 @@
 import time
 from typing import Any, Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import asdict, replace
 
 from rayrig._model.ending import CUT_SHORT, Ending, Reason
@@ -88,12 +88,12 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     attempt: int = 0  # how often the job has been requeued
     number: int = 1  # of the present attempt: not every one takes a requeue, and not every requeue follows one
     restarts: int = 0  # how often it may run again
-    is_called_off: bool = False  # the user has ended it, whatever has cut the attempt short
+    is_cancelled: bool = field(default=False, name="is_called_off")  # by its user, whatever has cut the attempt short
     is_hung: bool = False  # it has stalled in a way that other nodes may cure, unlike a request that none can meet
     fingerprint: str = ""  # tells it from the other commands of a batch script that runs again
     earlier: tuple[Attempt, ...] = ()
     is_provisional: bool = False  # its head has ended, and the scheduler may know why, or run it again
-    keeper: Process | None = None  # who would say so if it ended
+    supervisor: Process | None = field(default=None, name="keeper")  # who would say so if it ended
     ends_at: float | None = None
     nodes: int = 0
     host: str | None = None
@@ -128,7 +128,7 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
 
     @property
     def has_a_restart_left(self) -> bool:
-        return self.number <= self.restarts and not self.is_called_off
+        return self.number <= self.restarts and not self.is_cancelled
 
     @property
     def is_owed_a_restart(self) -> bool:
@@ -165,7 +165,7 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
                 "ended_at": time.time(),
             }
         return replace(
-            self, state="ended", contact=None, keeper=None, route=self.route.without_secrets, **known | fields
+            self, state="ended", contact=None, supervisor=None, route=self.route.without_secrets, **known | fields
         )
 
     def as_told(self, by_head: "ClusterRecord") -> "ClusterRecord":
@@ -202,5 +202,5 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
             is_known,
             self.is_over,
             bool(self.route.job_id),
-            self.state == "ended" and self.is_called_off,
+            self.state == "ended" and self.is_cancelled,
         )

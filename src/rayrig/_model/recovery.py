@@ -90,4 +90,4 @@ def _is_owed_another_attempt(record: ClusterRecord, seen: Observation) -> bool:
     if record.has_begun:
         return record.is_owed_a_restart
     was_refused = record.reason == "not-started" and record.number > 1 and seen.is_record_current
-    return seen.launches_left > 0 and not record.is_called_off and (record.reason in CUT_SHORT or was_refused)
+    return seen.launches_left > 0 and not record.is_cancelled and (record.reason in CUT_SHORT or was_refused)

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from rayrig._model.agent_spec import Changes
 from rayrig._model.gpu import Gpu
-from rayrig._model.ticket import Changes
 
 
 class NodeSize(Struct, frozen=True, kw_only=True):

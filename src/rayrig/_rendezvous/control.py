@@ -87,9 +87,9 @@ async def _until_stopped(
                 if last or (isinstance(answer, Status) and program not in answer.programs):
                     return last
         except OtherReleaseError:
-            if not (record.keeper and lineage.is_alive(record.keeper)):
+            if not (record.supervisor and lineage.is_alive(record.supervisor)):
                 raise
-            await _terminate(record.keeper)
+            await _terminate(record.supervisor)
             return None
         except UnreachableError as error:
             if error.is_gone or (was_let_in and error.refused):
@@ -98,11 +98,11 @@ async def _until_stopped(
         await asyncio.sleep(0.2)
 
 
-async def _terminate(keeper: Process) -> None:
+async def _terminate(supervisor: Process) -> None:
     """Every release ends its run at this signal, and the record says which process to send it to."""
     with contextlib.suppress(ProcessLookupError):
-        os.kill(keeper.pid, signal.SIGTERM)
-    while lineage.is_alive(keeper):
+        os.kill(supervisor.pid, signal.SIGTERM)
+    while lineage.is_alive(supervisor):
         await asyncio.sleep(0.1)
 
 

@@ -21,11 +21,11 @@ from rayrig._host import network
 from rayrig._host.files import private_folder, state_folder, write_private
 from rayrig._host.threads import in_thread
 from rayrig._log import passed_over
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.record import Contact
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.channel import Channel
 from rayrig._rendezvous.dial import UnreachableError, dial
-from rayrig._rendezvous.door import Door, Serve
+from rayrig._rendezvous.listener import Listener, Serve
 
 _DERIVED_PORTS = (20000, 32000)
 WEAK_ADMISSION = (
@@ -34,73 +34,73 @@ WEAK_ADMISSION = (
 )
 
 
-def key_of(ticket: Ticket) -> str:
-    if ticket.contact:
-        return ticket.contact.key
-    return f"{ticket.placement.key}/{ticket.settings.name or ''}"
+def key_of(spec: AgentSpec) -> str:
+    if spec.contact:
+        return spec.contact.key
+    return f"{spec.placement.key}/{spec.settings.name or ''}"
 
 
-async def open_door(ticket: Ticket, serve: Serve) -> tuple[Door, Contact]:
+async def open_listener(spec: AgentSpec, serve: Serve) -> tuple[Listener, Contact]:
     """For the head: listen where the other ranks will look."""
-    is_private = ticket.placement.loopback
-    addresses = [network.LOOPBACK] if is_private else network.own_addresses(ticket.settings.interface)
-    listener = network.listen(network.LOOPBACK if is_private else "::" * (":" in addresses[0]), ports_of(ticket))
-    key, token = key_of(ticket), brought_token(ticket) or new_token()
-    contact = Contact(addresses=tuple(addresses), ports=(listener.getsockname()[1],), key=key, secret=token)
-    door = Door(key, token, serve)
-    door.weak_secret = weak_secret(ticket)
-    await door.open(listener)
-    return door, contact
+    is_private = spec.placement.loopback
+    addresses = [network.LOOPBACK] if is_private else network.own_addresses(spec.settings.interface)
+    bound = network.listen(network.LOOPBACK if is_private else "::" * (":" in addresses[0]), ports_of(spec))
+    key, token = key_of(spec), brought_token(spec) or new_token()
+    contact = Contact(addresses=tuple(addresses), ports=(bound.getsockname()[1],), key=key, secret=token)
+    listener = Listener(key, token, serve)
+    listener.weak_secret = weak_secret(spec)
+    await listener.open(bound)
+    return listener, contact
 
 
-async def publish(ticket: Ticket, contact: Contact) -> None:
-    if uses_file(ticket):
-        await in_thread(lambda: write_private(_file_of(ticket), msgspec.json.encode(contact)))
+async def publish(spec: AgentSpec, contact: Contact) -> None:
+    if uses_file(spec):
+        await in_thread(lambda: write_private(_file_of(spec), msgspec.json.encode(contact)))
 
 
-def close(ticket: Ticket, door: Door) -> None:
-    """From here on only the token opens the door."""
-    door.weak_secret = None
-    if uses_file(ticket):
-        in_thread(_withdraw, ticket)
+def close(spec: AgentSpec, listener: Listener) -> None:
+    """From here on only callers with the token are let in."""
+    listener.weak_secret = None
+    if uses_file(spec):
+        in_thread(_withdraw, spec)
 
 
 def new_token() -> str:
     return os.urandom(32).hex()
 
 
-def brought_token(ticket: Ticket) -> str | None:
+def brought_token(spec: AgentSpec) -> str | None:
     """The token that every rank can work out for itself, if the job came with a secret."""
-    if ticket.contact:
-        return ticket.contact.secret
+    if spec.contact:
+        return spec.contact.secret
     secret = os.environ.get("RAYRIG_SECRET")
-    return _digest("token", key_of(ticket), secret) if secret and ticket.placement.head_hint else None
+    return _digest("token", key_of(spec), secret) if secret and spec.placement.head_hint else None
 
 
-def weak_secret(ticket: Ticket) -> str | None:
-    is_weak = ticket.placement.has_own_hosts and ticket.placement.head_hint and not brought_token(ticket)
-    return _digest("admission", key_of(ticket)) if is_weak else None
+def weak_secret(spec: AgentSpec) -> str | None:
+    is_weak = spec.placement.has_own_hosts and spec.placement.head_hint and not brought_token(spec)
+    return _digest("admission", key_of(spec)) if is_weak else None
 
 
-def ports_of(ticket: Ticket) -> tuple[int, ...]:
+def ports_of(spec: AgentSpec) -> tuple[int, ...]:
     """Where the head tries to listen, in this order."""
-    if ticket.contact and ticket.contact.ports:
-        return ticket.contact.ports
-    low, high = ticket.settings.ports or _DERIVED_PORTS
-    if ticket.placement.head_hint:
-        start = int(_digest("ports", key_of(ticket)), 16)
+    if spec.contact and spec.contact.ports:
+        return spec.contact.ports
+    low, high = spec.settings.ports or _DERIVED_PORTS
+    if spec.placement.head_hint:
+        start = int(_digest("ports", key_of(spec)), 16)
         return tuple(low + (start + step * 7) % (high - low + 1) for step in range(4))
-    return tuple(range(low, high + 1)) if ticket.settings.ports else (0,)
+    return tuple(range(low, high + 1)) if spec.settings.ports else (0,)
 
 
-def uses_file(ticket: Ticket) -> bool:
-    placement = ticket.placement
-    return placement.rank is not None and placement.size > 1 and not (brought_token(ticket) or weak_secret(ticket))
+def uses_file(spec: AgentSpec) -> bool:
+    placement = spec.placement
+    return placement.rank is not None and placement.size > 1 and not (brought_token(spec) or weak_secret(spec))
 
 
-def _withdraw(ticket: Ticket) -> None:
+def _withdraw(spec: AgentSpec) -> None:
     with passed_over(OSError, RayrigError):
-        _file_of(ticket).unlink()
+        _file_of(spec).unlink()
 
 
 async def keep_dialling(find: Callable[[], Contact | None], seconds: float) -> Channel | str:
@@ -117,29 +117,29 @@ async def keep_dialling(find: Callable[[], Contact | None], seconds: float) -> C
     return trouble
 
 
-async def find_head(ticket: Ticket) -> Channel:
-    trouble = found = await keep_dialling(lambda: _contact_of(ticket), ticket.settings.start_timeout)
+async def find_head(spec: AgentSpec) -> Channel:
+    trouble = found = await keep_dialling(lambda: _contact_of(spec), spec.settings.start_timeout)
     if isinstance(found, Channel):
         return found
-    waited = f"{ticket.settings.start_timeout:g} s"
+    waited = f"{spec.settings.start_timeout:g} s"
     if trouble:
         raise RayrigError(
             f"could not reach the head within {waited} ({trouble})",
             "Check that it started. Behind a firewall, use --ports; with several networks, --interface.",
         )
-    otherwise = " Or set RAYRIG_SECRET to one value on every rank." if ticket.placement.head_hint else ""
+    otherwise = " Or set RAYRIG_SECRET to one value on every rank." if spec.placement.head_hint else ""
     raise RayrigError(
-        f"rank 0 did not leave its address in {_file_of(ticket).parent} within {waited}",
+        f"rank 0 did not leave its address in {_file_of(spec).parent} within {waited}",
         "Check that it started, and that all nodes share that folder, or name a shared one in RAYRIG_HOME." + otherwise,
     )
 
 
-def _contact_of(ticket: Ticket) -> Contact | None:
-    if ticket.contact:
-        return ticket.contact
-    if (hint := ticket.placement.head_hint) and (secret := brought_token(ticket) or weak_secret(ticket)):
-        return Contact(addresses=(hint,), ports=ports_of(ticket), key=key_of(ticket), secret=secret)
-    path = _file_of(ticket)
+def _contact_of(spec: AgentSpec) -> Contact | None:
+    if spec.contact:
+        return spec.contact
+    if (hint := spec.placement.head_hint) and (secret := brought_token(spec) or weak_secret(spec)):
+        return Contact(addresses=(hint,), ports=ports_of(spec), key=key_of(spec), secret=secret)
+    path = _file_of(spec)
     with passed_over(OSError, msgspec.DecodeError):
         os.listdir(path.parent)  # NFS remembers a missing file until its folder is read again
         contact = msgspec.json.decode(path.read_bytes(), type=Contact)
@@ -147,10 +147,9 @@ def _contact_of(ticket: Ticket) -> Contact | None:
     return None
 
 
-def _file_of(ticket: Ticket) -> Path:
+def _file_of(spec: AgentSpec) -> Path:
     return (
-        private_folder(state_folder() / "meetings")
-        / _digest("file", key_of(ticket), ticket.placement.head_hint or "")[:32]
+        private_folder(state_folder() / "meetings") / _digest("file", key_of(spec), spec.placement.head_hint or "")[:32]
     )
 
 

@@ -105,7 +105,7 @@ class GivenBack(Struct, tag=True):
     refusal: str | None = None
 
 
-# Each GPU that a node had at a gate, and its uncorrectable errors. The head keeps a copy, since an agent may die.
+# Each GPU that a node had at a preflight, and its uncorrectable errors. The head keeps a copy, since an agent may die.
 Baseline = tuple[tuple[Gpu, int], ...]
 
 
@@ -119,12 +119,12 @@ class Check(Struct, tag=True):
 class Checked(Struct, tag=True):
     faults: tuple[str, ...] = ()
     gpus: tuple[GpuUse, ...] = ()
-    damage: tuple[str, ...] = ()  # that no roll call has heard of
+    damage: tuple[str, ...] = ()  # that no health check has heard of
     baseline: Baseline = ()
 
 
-class RollCall(Struct, tag=True):
-    """After the command has failed. A node answers with the same, and what has broken there since the gate."""
+class HealthCheck(Struct, tag=True):
+    """After the command has failed. A node answers with the same, and what has broken there since the preflight."""
 
     damage: tuple[str, ...] = ()
 
@@ -175,7 +175,7 @@ class Stop(Struct, tag=True):
     """From the head: end now, with this status. To the head: end the cluster."""
 
     status: int = 0
-    record: ClusterRecord | None = None  # for visitors, whose state folder may not be the head's
+    record: ClusterRecord | None = None  # for clients, whose state folder may not be the head's
 
 
 class StopProgram(Struct, tag=True):
@@ -235,7 +235,7 @@ Message = (
     | GivenBack
     | Check
     | Checked
-    | RollCall
+    | HealthCheck
     | Terminated
     | SendStacks
     | Stacks

@@ -9,8 +9,8 @@ from rayrig._host import files
 from rayrig._host.environ import apply
 from rayrig._host.network import host_of, machine_id
 from rayrig._launchers import Started
+from rayrig._model.agent_spec import Changes
 from rayrig._model.record import ClusterRecord
-from rayrig._model.ticket import Changes
 from rayrig._schedulers.azureml.usual_ports import SPARE_CLIENT
 from rayrig._session import own_node
 from rayrig._session.watcher import Watcher

@@ -8,8 +8,8 @@ import psutil
 from rayrig._errors import RayrigError
 from rayrig._host.threads import pauses
 from rayrig._launchers import visit
+from rayrig._model.agent_spec import Changes
 from rayrig._model.record import ClusterRecord
-from rayrig._model.ticket import Changes
 from rayrig._say import warn
 from rayrig._settings import Settings
 

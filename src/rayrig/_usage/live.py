@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 
 from rayrig._clusters.find import find, find_running
-from rayrig._clusters.sight import look_at
+from rayrig._clusters.run_status import look_at
 from rayrig._errors import RayrigError
 from rayrig._host.threads import wait_for
 from rayrig._model.record import ClusterRecord

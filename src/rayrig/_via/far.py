@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from rayrig._adapter.interpreter import CHOSEN_BY_SETUP
 from rayrig._clusters import find
 from rayrig._clusters.follow import Follower, gather_logs
-from rayrig._clusters.sight import Sighting, look_at
+from rayrig._clusters.run_status import RunStatus, look_at
 from rayrig._clusters.summary import summary
 from rayrig._clusters.tunnel import Tunnel
 from rayrig._errors import RayrigError
@@ -77,7 +77,7 @@ def _do(request: messages.Request, reply: Reply, command_line: Callable[[list[st
             record = plan_for(_as_our_own(launch)).start(wait=False).record
             assert record
             reply(messages.Begun())
-            _attend(Sighting(record), until, reply, is_starting=True)
+            _attend(RunStatus(record), until, reply, is_starting=True)
         case messages.Follow(name):
             _attend(find.find(name, ended=True), "end", reply, is_starting=False)
         case messages.Exec(launch, name, detach):
@@ -123,11 +123,11 @@ def _exec(text: str, name: str | None, detach: bool, reply: Reply) -> int:
         return plan.run()
     record = plan.start().record
     assert record
-    reply(_seen(Sighting(record)))
+    reply(_seen(RunStatus(record)))
     return 0
 
 
-def _attend(seen: Sighting, until: str, reply: Reply, *, is_starting: bool) -> None:
+def _attend(seen: RunStatus, until: str, reply: Reply, *, is_starting: bool) -> None:
     """Until the laptop closes our stdin. Only its order there cancels the job."""
     follower = Follower(seen.record)
     orders = threading.Thread(target=_heed_orders, args=(follower,), daemon=True)
@@ -176,7 +176,7 @@ def _forget_old_snapshots() -> None:
     snapshots.forget_old({it.id: (it.ended_at or it.created_at) if it.is_over else None for it in known})
 
 
-def _seen(seen: Sighting) -> messages.Seen:
+def _seen(seen: RunStatus) -> messages.Seen:
     return messages.Seen(seen.record.without_secrets, summary(seen))
 
 

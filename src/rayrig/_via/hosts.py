@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rayrig._adapter.hooks import this_node
 from rayrig._clusters import find
-from rayrig._clusters.sight import Sighting
+from rayrig._clusters.run_status import RunStatus
 from rayrig._clusters.summary import Summary, summary
 from rayrig._errors import USAGE_STATUS, RayrigError
 from rayrig._host import records
@@ -107,4 +107,4 @@ def _place_of(name: str, noted: Sequence[Note], usual: Site | None) -> Site | No
 
 def _last_word(note: Note) -> Summary:
     unheard = ClusterRecord(name=note.name, state="queued", provider="-", created_at=note.sent_at)
-    return summary(Sighting(unheard)) | (note.summary or {})  # an earlier release has noted fewer fields
+    return summary(RunStatus(unheard)) | (note.summary or {})  # an earlier release has noted fewer fields

@@ -43,7 +43,7 @@ def install() -> None:
             _adapt(sys.modules[name])
 
 
-def report_misfit(what: str, error: Exception) -> None:
+def report_incompatibility(what: str, error: Exception) -> None:
     if os.environ.get("_RAYRIG_STRICT"):  # the contract tests
         raise error
     version = getattr(sys.modules.get("ray"), "__version__", "")
@@ -59,7 +59,7 @@ def _adapt(module: ModuleType) -> None:
         try:
             getattr(import_module(f"{__name__}.{ours}"), function)(module)
         except Exception as error:
-            report_misfit(function, error)
+            report_incompatibility(function, error)
 
 
 class _AfterImport:

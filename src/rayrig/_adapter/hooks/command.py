@@ -50,7 +50,7 @@ class Command:
 
     def for_daemons(self, ray_version: str, *, installs: bool) -> dict[str, Any]:
         """Ray lets no driver in whose versions differ from the cluster's."""
-        if installs and not self._start.get("is_a_guest"):
+        if installs and not self._start.get("is_an_exec_session"):
             environ = {name: it for name, it in self._carried().items() if not variables.OF_ONE_HOST.fullmatch(name)}
             needs_its_python = os.path.dirname(sys.executable) != os.path.dirname(self._start["python"])
         else:

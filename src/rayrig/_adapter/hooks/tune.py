@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from rayrig._adapter.hooks import report_misfit, this_node
+from rayrig._adapter.hooks import report_incompatibility, this_node
 
 _TYPE = "accelerator_type:"
 _TYPE_IN_LINE = re.compile(rf"[\d.e-]+/[\d.]+ ({_TYPE}[^,)]+)")
@@ -30,7 +30,7 @@ def count_types_as_gpus(tune_controller: Any) -> None:
             used, total = counter.count([resources.placement_group for _, resources in live])
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             counter = None
-            report_misfit("counting GPUs by type", error)
+            report_incompatibility("counting GPUs by type", error)
             return text
         return _TYPE_IN_LINE.sub(lambda it: f"{used[it[1]]}/{total[it[1]]} {it[1]}" if total[it[1]] else it[0], text)
 

@@ -15,7 +15,7 @@ from rayrig._adapter.hooks import (
     forking,
     masking,
     pools,
-    report_misfit,
+    report_incompatibility,
     stack_dumps,
     this_node,
     warn,
@@ -47,7 +47,7 @@ def prepare(argv: list[str]) -> None:
         try:
             evictions.note_tasks(node)
         except (AttributeError, ImportError) as error:
-            report_misfit(needs.EVICTIONS, error)
+            report_incompatibility(needs.EVICTIONS, error)
 
 
 def _isolate(node: ThisNode) -> None:

@@ -17,7 +17,7 @@ from rayrig._host.threads import in_thread
 from rayrig._log import passed_over
 from rayrig._model.record import Contact
 from rayrig._rendezvous.channel import Channel
-from rayrig._rendezvous.door import Door
+from rayrig._rendezvous.listener import Listener
 from rayrig._rendezvous.meeting import keep_dialling
 from rayrig._rendezvous.messages import Message, Sealed
 from rayrig._schedulers.azureml.brief import ADMITTED_TAG, Notice
@@ -64,7 +64,7 @@ class Desk:
                     channel.send(Sealed(self._keys.public, seal(key, msgspec.json.encode(invitation))))
                     self.mounts, self.admitted = mounts, self.admitted + 1
 
-        with contextlib.closing(await Door(_KEY, self._keys.public, receive).open(self.listener)):
+        with contextlib.closing(await Listener(_KEY, self._keys.public, receive).open(self.listener)):
             await asyncio.Event().wait()
 
 

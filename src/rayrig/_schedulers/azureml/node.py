@@ -15,17 +15,17 @@ from msgspec.structs import replace
 
 from rayrig import _allocation
 from rayrig._adapter import environment
-from rayrig._agent import keeper
+from rayrig._agent import supervisor
 from rayrig._agent.console import Console
 from rayrig._errors import RayrigError
 from rayrig._host import network, records
 from rayrig._host.threads import pauses
 from rayrig._links.messages import Event, Listening, Ready
 from rayrig._log import passed_over
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._model.launch import Launch
 from rayrig._model.record import Attempt, Route
-from rayrig._model.ticket import Ticket
 from rayrig._schedulers.azureml import desk, mounts, usual_ports
 from rayrig._schedulers.azureml.brief import (
     ENDED_TAG,
@@ -109,7 +109,9 @@ class _Node:
         self._placement = replace(_allocation.detect(os.environ), notices=())
         if self._placement.size != brief.nodes:
             raise RayrigError(f"the job has {self._placement.size} ranks, and {brief.nodes} were asked for")
-        self._common = Ticket.of(brief.launch, "worker", placement=self._placement, environ=mounts.as_variables(links))
+        self._common = AgentSpec.of(
+            brief.launch, "worker", placement=self._placement, environ=mounts.as_variables(links)
+        )
 
     def run(self) -> int:
         if self._placement.rank or self._brief.outside_head:
@@ -149,16 +151,16 @@ class _Node:
         command = mounts.filled_in(brief.launch.command, self._links)
         launch = Launch.new(settings, brief.launch.name, command=command, owned=brief.launch.owned)
         record = records.new(launch, "azureml", route=Route(job_id=brief.job), mounts=mounts.by_name(self._links))
-        ticket = Ticket.of(launch, placement=self._placement, environ=self._common.environ)
-        return keeper.keep(replace(ticket, contact=contact, record=record), self._console)
+        spec = AgentSpec.of(launch, placement=self._placement, environ=self._common.environ)
+        return supervisor.keep(replace(spec, contact=contact, record=record), self._console)
 
     def _work(self) -> int:
         brief, settings = self._brief, self._common.settings
         calling = desk.call(self._find_head, self._tracking.credential, self._links, settings.start_timeout)
         invitation = asyncio.run(calling)
         settings = dataclasses.replace(settings, env=invitation.env)
-        ticket = replace(self._common, settings=settings, contact=invitation.contact, command=())
-        status = keeper.keep(ticket, self._console)
+        spec = replace(self._common, settings=settings, contact=invitation.contact, command=())
+        status = supervisor.keep(spec, self._console)
         if brief.launch.command:  # our exit may make Azure ML kill rank 0, which has yet to report
             with passed_over(RayrigError):
                 _poll(self._has_head_reported, _PARTING_SECONDS)

@@ -8,9 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from rayrig._errors import RayrigError
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.failure import CLUSTER_FAILED
 from rayrig._model.record import Contact
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous import meeting
 from rayrig._schedulers.azureml import desk
 from rayrig._schedulers.azureml.brief import HEAD_TAG, Notice, notice_in
@@ -20,28 +20,28 @@ from rayrig._schedulers.azureml.tracking import Tracking
 _LOOK_SECONDS = 0.1
 
 
-def with_token(ticket: Ticket, environ: Mapping[str, str] = os.environ) -> Ticket:
+def with_token(spec: AgentSpec, environ: Mapping[str, str] = os.environ) -> AgentSpec:
     """It returns once this rank has the token, and on rank 0 once all have."""
     tracking = Tracking.of_this_job(environ)
     try:
-        contact = asyncio.run(_ask(ticket, tracking) if ticket.placement.rank else _hand_out(ticket, tracking))
+        contact = asyncio.run(_ask(spec, tracking) if spec.placement.rank else _hand_out(spec, tracking))
     except RayrigError as error:
         remedy = f"{error.remedy} Ranks that have one RAYRIG_SECRET meet without the tracking service.".strip()
         raise RayrigError(error.message, remedy, status=CLUSTER_FAILED) from None
-    return replace(ticket, contact=contact)
+    return replace(spec, contact=contact)
 
 
-async def _ask(ticket: Ticket, tracking: Tracking) -> Contact:
+async def _ask(spec: AgentSpec, tracking: Tracking) -> Contact:
     def find() -> Notice | None:
         return notice_in(tracking.tags())
 
-    return (await desk.call(find, tracking.credential, {}, ticket.settings.start_timeout)).contact
+    return (await desk.call(find, tracking.credential, {}, spec.settings.start_timeout)).contact
 
 
-async def _hand_out(ticket: Ticket, tracking: Tracking) -> Contact:
-    reception, others = desk.Desk(KeyPair(), ticket.settings), ticket.placement.size - 1
-    notice, seconds = reception.notice, ticket.settings.start_timeout
-    key, token = meeting.key_of(ticket), meeting.new_token()
+async def _hand_out(spec: AgentSpec, tracking: Tracking) -> Contact:
+    reception, others = desk.Desk(KeyPair(), spec.settings), spec.placement.size - 1
+    notice, seconds = reception.notice, spec.settings.start_timeout
+    key, token = meeting.key_of(spec), meeting.new_token()
     contact = Contact(addresses=notice.addresses, ports=(notice.head_port,), key=key, secret=token)
     tracking.set_tag(HEAD_TAG, msgspec.json.encode(notice).decode())
     serving = asyncio.create_task(reception.serve(desk.Invitation(contact=contact), tracking))

@@ -25,7 +25,7 @@ class UninstallableError(RayrigError):
         self.fixes = fixes or {}
 
 
-class _Misfit(NamedTuple):
+class _Incompatibility(NamedTuple):
     line: str
     problem: str
     instead: str | None
@@ -54,7 +54,7 @@ def vetted(recipe: Recipe) -> Recipe:
     heading = f"these packages cannot be installed beside Python {recipe.python} and Ray {recipe.ray}:"
     try:
         if refused := search.among_the_asked():
-            fixes = {misfit.line: misfit.instead for misfit in refused}
+            fixes = {incompatibility.line: incompatibility.instead for incompatibility in refused}
             raise UninstallableError("\n".join([heading, *map(str, refused)]), fixes)
         changes = search.among_the_followed()
     except NoAnswerError:  # the index has fallen silent, but the build would fail all the same
@@ -87,31 +87,33 @@ class _Search:
             [without_version(Requirement(it)) + ray if name_of(it) == "ray" else it for it in lines]
         )
 
-    def among_the_asked(self) -> list[_Misfit]:
+    def among_the_asked(self) -> list[_Incompatibility]:
         asked = [line for line in self.lines if line not in self._recipe.needed | self._recipe.followed]
         if problem := self.ask(self._kept).problem:
             ours = f"rayrig and Ray {self._recipe.ray} on Python {self._recipe.python}"
             raise UninstallableError(f"the nodes cannot have {ours}: {problem}")
-        return [_Misfit(line, problem, self._replacement(line)) for line, problem in self._misfits(asked)]
+        return [
+            _Incompatibility(line, problem, self._replacement(line)) for line, problem in self._incompatibilities(asked)
+        ]
 
     def among_the_followed(self) -> dict[str, str | None]:
         """What takes the place of each that does not fit."""
         loose = {without_version(it): line for line, it in self._followed.items()}
-        changes: dict[str, str | None] = {loose.pop(bare): None for bare, _ in self._misfits(list(loose))}
+        changes: dict[str, str | None] = {loose.pop(bare): None for bare, _ in self._incompatibilities(list(loose))}
         for bare, line in loose.items():
             version = self._versions.get(name_of(line))
             if version and not self._followed[line].specifier.contains(version, prereleases=True):
                 changes[line] = f"{bare}=={version}"
         return changes
 
-    def _misfits(self, lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+    def _incompatibilities(self, lines: Sequence[str]) -> Iterator[tuple[str, str]]:
         if not (problem := self._try_adding(lines) if lines else ""):
             return
         if len(lines) == 1:
             yield lines[0], problem
         else:
-            yield from self._misfits(lines[: len(lines) // 2])
-            yield from self._misfits(lines[len(lines) // 2 :])
+            yield from self._incompatibilities(lines[: len(lines) // 2])
+            yield from self._incompatibilities(lines[len(lines) // 2 :])
 
     def _replacement(self, line: str) -> str | None:
         """At best the version here, with which objects can cross."""

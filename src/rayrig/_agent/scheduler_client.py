@@ -1,4 +1,4 @@
-"""What an agent asks of the scheduler whose job it is in. Each errand is a command, and runs outside any container."""
+"""What an agent asks of the scheduler whose job it is in. Each call is a command, and runs outside any container."""
 
 import asyncio
 import itertools
@@ -14,7 +14,7 @@ from rayrig._host.children import output_of
 from rayrig._host.commands import PATIENCE_SECONDS
 from rayrig._host.steady import steady_time
 from rayrig._host.threads import in_thread
-from rayrig._links.messages import Errand, ErrandDone
+from rayrig._links.messages import Call, CallDone
 from rayrig._model.placement import JobNews
 from rayrig._model.record import ClusterRecord
 
@@ -23,13 +23,13 @@ _LOOK_SECONDS = 60
 _LEAD_SECONDS = 3
 
 
-class Liaison:
+class SchedulerClient:
     """Calls the scheduler from inside a job."""
 
     def __init__(self, agent: Agent, hear: Callable[[JobNews], None] = lambda news: None) -> None:
-        self._hear, agent.on_errand_done = hear, self._on_done
-        self._agent, self._command = agent, agent.ticket.placement.liaison
-        self._is_in_a_container = bool(agent.settings.wrap) and agent.ticket.role == "head"
+        self._hear, agent.on_call_done = hear, self._on_done
+        self._agent, self._command = agent, agent.spec.placement.scheduler_client
+        self._is_in_a_container = bool(agent.settings.wrap) and agent.spec.role == "head"
         self._gives_notice = bool(agent.settings.warn_signal or agent.settings.restarts)
         self._numbers = itertools.count()
         self._under_way: dict[int, asyncio.Future[str]] = {}
@@ -38,7 +38,7 @@ class Liaison:
 
     async def follow(self, clock: Clock) -> None:
         """Just before we act on the job's time limit, which may have been moved. For a notice, now and then too."""
-        placement, settings = self._agent.ticket.placement, self._agent.settings
+        placement, settings = self._agent.spec.placement, self._agent.settings
         if placement.size == 1 or placement.divided:
             self.listen_for_notice()
         if not clock.schedulers_end:
@@ -53,7 +53,7 @@ class Liaison:
 
     def listen_for_notice(self) -> None:
         """For a head without other nodes. Slurm tells only a job's steps that the grace time has begun."""
-        if self._gives_notice and self._agent.ticket.placement.rank is None and not self._own_step:
+        if self._gives_notice and self._agent.spec.placement.rank is None and not self._own_step:
             self._own_step = self._agent.in_background(self._wait_for_a_signal())
 
     async def close(self) -> None:
@@ -101,20 +101,24 @@ class Liaison:
             await self.ask()
 
     async def run(
-        self, *words: str, seconds: float | None = _ANSWER_SECONDS, is_for_the_supplier: bool = False, given: str = ""
+        self,
+        *words: str,
+        seconds: float | None = _ANSWER_SECONDS,
+        is_for_the_node_provider: bool = False,
+        given: str = "",
     ) -> str:
         """Returns what it prints, which is why it has failed."""
         agent = self._agent
-        if not (command := agent.ticket.placement.supplier if is_for_the_supplier else self._command):
+        if not (command := agent.spec.placement.node_provider if is_for_the_node_provider else self._command):
             return "there is no scheduler here that rayrig can ask"
-        if not self._is_in_a_container or agent.ticket.output == "detached":
+        if not self._is_in_a_container or agent.spec.output == "detached":
             return await output_of(agent.children.start, [*command, *words], seconds, given)
         done = self._under_way[number := next(self._numbers)] = asyncio.get_running_loop().create_future()
-        agent.console.emit(Errand(number, words, seconds, is_for_the_supplier, given))
+        agent.console.emit(Call(number, words, seconds, is_for_the_node_provider, given))
         await asyncio.wait([done], timeout=seconds and seconds + 5)
         del self._under_way[number]
         return done.result() if done.done() else "there was no answer from outside the container"
 
-    def _on_done(self, errand: ErrandDone) -> None:
-        if done := self._under_way.get(errand.number):
-            done.set_result(errand.output)
+    def _on_done(self, call: CallDone) -> None:
+        if done := self._under_way.get(call.number):
+            done.set_result(call.output)

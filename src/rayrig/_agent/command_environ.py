@@ -15,7 +15,7 @@ from rayrig._host import files
 from rayrig._host.environ import changed
 from rayrig._links import folder
 from rayrig._links.shells import CHANGED_BY_SETUP
-from rayrig._model.ticket import Changes, Ticket
+from rayrig._model.agent_spec import AgentSpec, Changes
 from rayrig._rendezvous.messages import Access
 
 
@@ -25,11 +25,11 @@ def note_of_the_head(environ: Mapping[str, str], python: Python, scratch: Path) 
     return _written({"environ": dict(environ), "folder": os.getcwd(), **of_python}, scratch)
 
 
-def of_a_guest(ticket: Ticket, access: Access, scratch: Path) -> dict[str, str]:
+def of_an_exec_session(spec: AgentSpec, access: Access, scratch: Path) -> dict[str, str]:
     """The caller's own, filled up from the head's. Those win that chose the Python, or that `--setup` changed."""
     own = changed(os.environ, _allocation.without_ranks(os.environ))
     if not os.path.exists(access.note):  # the head is in another container
-        return changed(own, {**access.environ, **ticket.settings.env})
+        return changed(own, {**access.environ, **spec.settings.env})
     start = json.loads(Path(access.note).read_bytes())
     heads = {name: value for name, value in start["environ"].items() if not _is_of_one_step(name)}
     set_up = heads.get(CHANGED_BY_SETUP, "").split()
@@ -39,16 +39,16 @@ def of_a_guest(ticket: Ticket, access: Access, scratch: Path) -> dict[str, str]:
     if "PYTHONPATH" not in set_up:  # it is also how people add their own code
         folders = (it for path in (own, heads) for it in path.get("PYTHONPATH", "").split(os.pathsep))
         winning["PYTHONPATH"] = os.pathsep.join(dict.fromkeys(folders))
-    environ = changed(heads | own, {**winning, **ticket.settings.env})
+    environ = changed(heads | own, {**winning, **spec.settings.env})
     environ["PYTHONPATH"] = with_boot(environ.get("PYTHONPATH"))
     start["environ"] = heads | {name: value for name, value in environ.items() if _is_of_one_step(name)}
     start["environ"] |= {name: value for name, value in access.environ.items() if value is not None}
-    if ticket.folder and ticket.folder.copy:  # each node has this command's folder in one of two places
-        start["folder"], start["places"] = os.getcwd(), [folder.path_of_copy(ticket.folder), ticket.folder.path]
-    masks: Changes = {name: own[name] for name in MASKS if name in own and name not in ticket.settings.env}
-    if masks and ticket.record and ticket.record.provider == "local":  # elsewhere they are a scheduler's
+    if spec.folder and spec.folder.copy:  # each node has this command's folder in one of two places
+        start["folder"], start["places"] = os.getcwd(), [folder.path_of_copy(spec.folder), spec.folder.path]
+    masks: Changes = {name: own[name] for name in MASKS if name in own and name not in spec.settings.env}
+    if masks and spec.record and spec.record.provider == "local":  # elsewhere they are a scheduler's
         environ = changed(environ, note_of_masks(start["environ"], masks))
-    return environ | {COMMAND: _written(start | {"is_a_guest": True}, scratch)}
+    return environ | {COMMAND: _written(start | {"is_an_exec_session": True}, scratch)}
 
 
 def _is_of_one_step(name: str) -> bool:

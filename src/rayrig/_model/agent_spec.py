@@ -15,7 +15,7 @@ Role = Literal[
     "head",
     "worker",
     "driver",  # a node that runs no tasks, so that a program on its host can connect
-    "guest",  # runs a command on the head of a cluster that is up
+    "exec_session",  # runs a command on the head of a cluster that is up
     "stopper",  # ends the cluster, for a `down` that cannot reach the head's port
     "holder",  # holds this host's copy of an `exec`'s working folder, for that command's tasks
     "collector",  # sends back what a job has written to this host's copy of the working folder
@@ -32,7 +32,7 @@ class Shell(Struct, frozen=True, kw_only=True):
     carried: Changes = {}  # for its agents, where the command does not take the environment along
     is_ssh: bool = False  # its agents can outlive it, and their host may not have our files
     for_one: tuple[str, ...] = ()  # with several hosts: the command for just the one in the place of {host}
-    berth_on: str | None = None  # the first host, where it has a task too; see `_agent/berth.py`
+    head_step_on: str | None = None  # the first host, where it has a task too; see `_agent/head_step.py`
     names_ended_hosts: str | None = None  # a pattern for its stderr, where it goes on without those
 
     @property
@@ -41,7 +41,7 @@ class Shell(Struct, frozen=True, kw_only=True):
 
     def only_on(self, host: str) -> "Shell":
         argv = tuple(word.replace("{host}", host) for word in self.for_one)
-        return replace(self, argv=argv or self.argv, hosts=(host,), berth_on=None)
+        return replace(self, argv=argv or self.argv, hosts=(host,), head_step_on=None)
 
 
 class WorkingFolder(Struct, frozen=True, kw_only=True):
@@ -51,7 +51,7 @@ class WorkingFolder(Struct, frozen=True, kw_only=True):
     copy: str | None = None  # where to unpack the folder if it is not shared
 
 
-class Ticket(Launch, frozen=True, kw_only=True):
+class AgentSpec(Launch, frozen=True, kw_only=True):
     """All that one agent needs to know: the launch, its own role, and how to reach the others."""
 
     role: Role
@@ -61,8 +61,8 @@ class Ticket(Launch, frozen=True, kw_only=True):
     placement: Placement = Placement()
     contact: Contact | None = None
     others: tuple[Shell, ...] = ()  # for this agent to start
-    has_berth: bool = False  # the shell of the others has a task on this host too
-    berth_on: str | None = None  # for those others: the host where the task is no agent
+    has_head_step: bool = False  # the shell of the others has a task on this host too
+    head_step_on: str | None = None  # for those others: the host where the task is no agent
     folder: WorkingFolder | None = None
     environ: Changes = field(default_factory=dict)
     # Shown to whoever started us; kept in the record's folder; or kept, and we outlive the starter.
@@ -71,7 +71,7 @@ class Ticket(Launch, frozen=True, kw_only=True):
     parent_pid: int | None = None
 
     @classmethod
-    def of(cls, launch: Launch, role: Role | None = None, **fields: Any) -> "Ticket":
+    def of(cls, launch: Launch, role: Role | None = None, **fields: Any) -> "AgentSpec":
         """Without a role, for the launch's first host."""
         return cls(**asdict(launch) | fields, role=role or ("worker" if launch.joins else "head"))
 
@@ -80,19 +80,19 @@ class Ticket(Launch, frozen=True, kw_only=True):
         """The number of the first that this agent makes."""
         return self.record.number if self.record else 1
 
-    def for_workers(self, shell: Shell, contact: Contact) -> "Ticket":
+    def for_workers(self, shell: Shell, contact: Contact) -> "AgentSpec":
         label = shell.hosts[0] if len(shell.hosts) == 1 else None
         placement = replace(self.placement, grant=self.placement.host_grants.get(label or "", self.placement.grant))
-        return Ticket(
+        return AgentSpec(
             id=self.id,
             name=self.name,
             settings=self.settings,
             joins=self.joins,
-            role="holder" if self.role == "guest" else "worker",
+            role="holder" if self.role == "exec_session" else "worker",
             label=label,
             placement=replace(placement, rank=None, hosts=(), host_grants={}, remote_starts={}, notices=()),
             contact=contact,
-            berth_on=shell.berth_on,
+            head_step_on=shell.head_step_on,
             folder=self.folder,
             environ={**shell.carried, **self.environ},
             output=self.output,

@@ -19,10 +19,10 @@ from rayrig._links import messages
 from rayrig._links.folder import Shipper
 from rayrig._links.link import Link
 from rayrig._model import recovery
+from rayrig._model.agent_spec import AgentSpec, Shell
 from rayrig._model.ending import ENDING_SIGNALS, Ending
 from rayrig._model.failure import CLUSTER_FAILED, ClusterError, Failure, failure_of
 from rayrig._model.record import ClusterRecord, Contact
-from rayrig._model.ticket import Shell, Ticket
 from rayrig._say import progress, say
 
 _CONNECT_SECONDS = 60  # beyond the agents' own time-outs, for the shells that start them
@@ -35,23 +35,23 @@ class HeadLostError(ClusterError):
     """Or the link to it, though nobody has told it to end."""
 
 
-class Crew:
+class AgentGroup:
     """The agents that a launcher has started through shells such as ssh, srun or a container."""
 
-    def __init__(self, ticket: Ticket, shells: Sequence[Shell], *, in_foreground: bool, ships_folder: bool) -> None:
-        self.shipper = Shipper(ticket.name) if ships_folder else None
-        self._ticket = replace(ticket, folder=self.shipper.folder) if self.shipper else ticket
+    def __init__(self, spec: AgentSpec, shells: Sequence[Shell], *, in_foreground: bool, ships_folder: bool) -> None:
+        self.shipper = Shipper(spec.name) if ships_folder else None
+        self._spec = replace(spec, folder=self.shipper.folder) if self.shipper else spec
         self._shells, self._in_foreground = shells, in_foreground
         self._links: list[Link] = []
         self._tasks: list[asyncio.Task[None]] = []
-        self._outlet = Outlet(1, is_kept=ticket.output == "kept")
+        self._outlet = Outlet(1, is_kept=spec.output == "kept")
         self._writing: asyncio.Future[None] | None = None
         self._is_over = asyncio.Event()
         self._outcome: int | BaseException = 0
         self._first_ready: messages.Ready | None = None
         self._contact: Contact | None = None
         self._is_cancelled = False
-        self.record = ticket.record  # as the first agent last told it
+        self.record = spec.record  # as the first agent last told it
         self.ready: messages.Ready | None = None  # the first agent's word, once the others have given theirs or gone
 
     async def run(self) -> int:
@@ -77,7 +77,7 @@ class Crew:
 
     def on_signal(self, number: int) -> None:
         if number == signal.SIGWINCH:
-            if self._ticket.terminal and self.ready and (size := terminal.size()):
+            if self._spec.terminal and self.ready and (size := terminal.size()):
                 self._links[0].send(messages.Resize(size))
         elif self._first_ready:
             self._links[0].send(messages.Signal(signal.Signals(number).name))
@@ -88,27 +88,27 @@ class Crew:
             self._end(128 + number)
 
     async def _bring_up(self) -> None:
-        ticket = self._ticket
+        spec = self._spec
         for shell in self._shells:
             self._links.append(await Link(shell, shows_errors=self._in_foreground and not self._links).open())
         for link in self._links:
             self._in_background(self._follow(link))
             self._in_background(link.watch_hosts(self._on_unstarted))
         in_thread(records.forget_old)
-        seconds = 2 * ticket.settings.start_timeout + _CONNECT_SECONDS
-        if ticket.contact:
-            self._call_workers(ticket.contact)
-        if ticket.role == "guest" and self._links[1:]:  # its tasks must find their folder
+        seconds = 2 * spec.settings.start_timeout + _CONNECT_SECONDS
+        if spec.contact:
+            self._call_workers(spec.contact)
+        if spec.role == "exec_session" and self._links[1:]:  # its tasks must find their folder
             await self._are_ready(self._links[1:], seconds)
-        self._links[0].send(replace(ticket, environ={**self._shells[0].carried, **ticket.environ}))
-        awaited = self._links if ticket.joins else self._links[:1]
+        self._links[0].send(replace(spec, environ={**self._shells[0].carried, **spec.environ}))
+        awaited = self._links if spec.joins else self._links[:1]
         if not await self._are_ready(awaited, seconds):
             hosts = ",".join(host for link in awaited if not link.is_ready.is_set() for host in link.shell.hosts)
             raise ClusterError(Failure(phase="meet", host=hosts[:200], cause="rayrig did not start in time"))
-        if self.shipper and not ticket.settings.restarts:  # a host that is started again needs it again
+        if self.shipper and not spec.settings.restarts:  # a host that is started again needs it again
             self.shipper.close()
         self.ready = self._first_ready
-        if ticket.output == "detached":
+        if spec.output == "detached":
             await self._detach()
         elif self.ready and self.ready.record:
             await self._mirror(self.ready.record)
@@ -118,7 +118,7 @@ class Crew:
         if self.ready and self.ready.record:
             await in_thread(records.save, self.ready.record)
         await self._are_ready(self._links, _PARTING_SECONDS)
-        links, self._links, self._ticket = self._links, [], replace(self._ticket, record=None)  # no longer ours to end
+        links, self._links, self._spec = self._links, [], replace(self._spec, record=None)  # no longer ours to end
         await asyncio.gather(*(link.detach(_PARTING_SECONDS) for link in links))
         self._end(0)
 
@@ -129,7 +129,7 @@ class Crew:
     def _call_workers(self, contact: Contact) -> None:
         self._contact = contact
         for link in self._links[1:]:
-            link.send(self._ticket.for_workers(link.shell, contact))
+            link.send(self._spec.for_workers(link.shell, contact))
 
     async def _recall(self, host: str) -> None:
         shell = next((it.only_on(host) for it in self._shells[1:] if host in it.hosts), None)
@@ -137,19 +137,19 @@ class Crew:
             failure = Failure(phase="meet", host=host, cause="rayrig cannot start there again")
             return self._links[0].send(messages.Unstarted((host,), failure))
         self._links.append(link := await Link(shell).open())
-        link.send(self._ticket.for_workers(shell, self._contact))
+        link.send(self._spec.for_workers(shell, self._contact))
         return await self._follow(link)
 
-    async def _run_errand(self, errand: messages.Errand) -> None:
-        placement = self._ticket.placement
-        if command := placement.supplier if errand.is_for_the_supplier else placement.liaison:
-            output = await output_of(Child.start, [*command, *errand.words], errand.seconds, errand.given)
-            self._links[0].send(messages.ErrandDone(errand.number, output))
+    async def _run_call(self, call: messages.Call) -> None:
+        placement = self._spec.placement
+        if command := placement.node_provider if call.is_for_the_node_provider else placement.scheduler_client:
+            output = await output_of(Child.start, [*command, *call.words], call.seconds, call.given)
+            self._links[0].send(messages.CallDone(call.number, output))
 
     async def _requeue(self) -> None:
         """For a lost head. The other nodes would ask from inside their containers, which may have no scheduler."""
-        placement = self._ticket.placement
-        if not (placement.liaison and self.record and self._first_ready):
+        placement = self._spec.placement
+        if not (placement.scheduler_client and self.record and self._first_ready):
             return
         record, host = records.latest(self.record), self._shells[0].hosts[0]
         if isinstance(
@@ -157,11 +157,13 @@ class Crew:
         ):
             self.record = await in_thread(lambda: transitions.end(record, _HEAD_LOST, is_provisional=True))
             run_log.note(record, "Call", f"asking the scheduler: requeue {host}")
-            if trouble := await output_of(Child.start, [*placement.liaison, "requeue", host], PATIENCE_SECONDS):
+            if trouble := await output_of(
+                Child.start, [*placement.scheduler_client, "requeue", host], PATIENCE_SECONDS
+            ):
                 say(f"warning: {trouble}")
 
     async def _follow(self, link: Link) -> None:
-        first, has_ended = self._links[0], not self._ticket.record
+        first, has_ended = self._links[0], not self._spec.record
         async for event in link.events():
             match event:
                 case messages.Listening(contact):
@@ -176,13 +178,13 @@ class Crew:
                     await self._show(data)
                 case messages.Recall(host) if link is first:
                     self._in_background(self._recall(host))
-                case messages.Errand() if link is first:
-                    self._in_background(self._run_errand(event))
+                case messages.Call() if link is first:
+                    self._in_background(self._run_call(event))
                 case messages.Ended(record):
                     has_ended = record.state == "ended"
                     await self._mirror(record)
         if link.is_ready.is_set():
-            if link is first and self._ticket.output != "detached":
+            if link is first and self._spec.output != "detached":
                 if not has_ended:
                     failure = replace(link.failure(), remedy=_LINK_LOST, status=link.status or CLUSTER_FAILED)
                     raise ClusterError(failure) if self._is_cancelled else HeadLostError(failure)
@@ -194,18 +196,18 @@ class Crew:
             link.is_ready.set()
 
     def _on_unstarted(self, unstarted: messages.Unstarted) -> None:
-        if self._ticket.joins:
+        if self._spec.joins:
             raise ClusterError(unstarted.failure)
-        if self._ticket.role == "guest":
+        if self._spec.role == "exec_session":
             remedy = "Without the working folder its tasks would run old code. `rayrig down --node` removes a node."
             raise ClusterError(replace(unstarted.failure, remedy=remedy))
         self._links[0].send(unstarted)
 
     def _on_ready(self, link: Link, ready: messages.Ready) -> None:
         self._first_ready = ready
-        if self._ticket.terminal:
+        if self._spec.terminal:
             terminal.lend()
-        if self._in_foreground and self._ticket.command:
+        if self._in_foreground and self._spec.command:
             self._in_background(self._feed(link))
 
     async def _mirror(self, record: ClusterRecord) -> None:
@@ -245,7 +247,7 @@ class Crew:
         for text in (text for link in self._links for text in link.parting_words()):
             say(text)
         # An agent that was ready has the last word, even if we never hear it.
-        if (record := self._ticket.record) and not self._first_ready:
+        if (record := self._spec.record) and not self._first_ready:
             transitions.end(record, ending)
 
     def _end(self, outcome: int | BaseException) -> None:

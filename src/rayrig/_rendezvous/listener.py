@@ -12,7 +12,7 @@ from rayrig._rendezvous.messages import Join, Message, Trouble
 Serve = Callable[[Channel, Message], Coroutine[Any, Any, None]]
 
 
-class Door:
+class Listener:
     def __init__(self, key: str, secret: str, serve: Serve) -> None:
         """`serve` gets each channel that was let in, with its first message."""
         self._key, self._secret, self._serve = key, secret, serve

@@ -8,7 +8,7 @@ from rayrig._agent.members import Member, Members
 from rayrig._rendezvous.messages import Check, Checked, Share
 
 
-class Gate:
+class Preflight:
     def __init__(self, members: Members) -> None:
         self._members = members
         self.awaited: set[Member] = set()
@@ -65,7 +65,7 @@ class Gate:
         return not (self._members.damaged and any(it.damage or (it.is_spare and it.faults) for it in chosen))
 
     def remarks(self, chosen: list[Member]) -> Iterator[Action]:
-        """On the nodes with faults that have not been named since the gate opened."""
+        """On the nodes with faults that have not been named since the preflight opened."""
         for member in self._answered():
             if member.faults and member.name not in self._named:
                 self._named.add(member.name)

@@ -1,4 +1,4 @@
-"""supplier ERRAND WORD...: what a head asks of its scheduler about more nodes. See `_agent/supplier.py`."""
+"""node_provider CALL WORD...: what a head asks of its scheduler about more nodes. See `_agent/node_provider.py`."""
 
 import dataclasses
 import json
@@ -15,7 +15,7 @@ from rayrig import _schedulers
 from rayrig._adapter.hooks.variables import OF_ONE_HOST
 from rayrig._adapter.interpreter import CHOSEN_BY_SETUP
 from rayrig._allocation import slurm
-from rayrig._clusters.sight import look_at
+from rayrig._clusters.run_status import look_at
 from rayrig._errors import RayrigError
 from rayrig._launchers import additions
 from rayrig._launchers.submitted import Submitted
@@ -64,11 +64,11 @@ def _over(cluster: str, launches: tuple[str, ...]) -> dict[str, str]:
     return {it.id: f"the job {it.route.job_id} has ended: {it.failure or it.reason}" for it in ended}
 
 
-def main(errand: str, first: str, *launches: str) -> dict[str, str]:
+def main(call: str, first: str, *launches: str) -> dict[str, str]:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the end of the head's job sends it to us too
-    if errand == "add":
+    if call == "add":
         return _add(Launch.decode(sys.stdin.readline()), first)
-    if errand == "over":
+    if call == "over":
         return _over(first, launches)
     additions.cancel_queued(first, launches)
     return {}

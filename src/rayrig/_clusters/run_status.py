@@ -22,7 +22,7 @@ from rayrig._rendezvous.messages import Access, AskStatus, Status, Watch
 _HEADS_AT_ONCE = 32
 
 
-class Sighting(NamedTuple):
+class RunStatus(NamedTuple):
     record: ClusterRecord
     status: ClusterStatus | None = None  # if its head answered
     trouble: UnreachableError | None = None  # why it did not
@@ -46,19 +46,19 @@ class Sighting(NamedTuple):
         return self.state == "ended"
 
 
-def look_at(listed: Sequence[ClusterRecord], *, calls_heads: bool = True) -> list[Sighting]:
+def look_at(listed: Sequence[ClusterRecord], *, calls_heads: bool = True) -> list[RunStatus]:
     """Each head is asked, and then each scheduler once, about all whose heads did not answer."""
-    sightings = [Sighting(record) for record in listed]
+    run_statuses = [RunStatus(record) for record in listed]
     if calls_heads and any(record.contact for record in listed):
-        sightings = wait_for(_call_all(sightings))
+        run_statuses = wait_for(_call_all(run_statuses))
     unsure: dict[str, list[int]] = defaultdict(list)
-    for place, (record, status, *_) in enumerate(sightings):
+    for place, (record, status, *_) in enumerate(run_statuses):
         if record.route.scheduler and record.route.job_id and not (status or record.is_over):
             unsure[record.route.scheduler].append(place)
     for name, places in unsure.items():
         for place, job in zip(places, job_states(name, [listed[place] for place in places]), strict=True):
-            sightings[place] = _with_word(sightings[place], job, calls_heads)
-    return [seen if seen.status or seen.record.state == "ended" else _unless_gone(seen) for seen in sightings]
+            run_statuses[place] = _with_word(run_statuses[place], job, calls_heads)
+    return [seen if seen.status or seen.record.state == "ended" else _unless_gone(seen) for seen in run_statuses]
 
 
 def job_states(name: str, listed: Sequence[ClusterRecord]) -> list[JobState]:
@@ -71,42 +71,44 @@ def job_states(name: str, listed: Sequence[ClusterRecord]) -> list[JobState]:
     return [JobState("unknown", problem)] * len(listed)
 
 
-def _with_word(seen: Sighting, job: JobState, calls_heads: bool) -> Sighting:
+def _with_word(seen: RunStatus, job: JobState, calls_heads: bool) -> RunStatus:
     record = seen.record
-    if settled(record, job) != record and not lineage.is_alive(record.keeper):
+    if settled(record, job) != record and not lineage.is_alive(record.supervisor):
         record = records.update(record, lambda latest: settled(latest, job))
     if job.phase in ("queued", "running") and calls_heads and not record.contact and record.state != "ended":
         scheduler = _schedulers.named(record.route.scheduler)
         if reachable := scheduler and scheduler.meet(record):
-            met = wait_for(_call(Sighting(reachable)))
-            return met if met.status else Sighting(record, trouble=met.trouble, job=job)
+            met = wait_for(_call(RunStatus(reachable)))
+            return met if met.status else RunStatus(record, trouble=met.trouble, job=job)
     return seen._replace(record=record, job=job)
 
 
-def _unless_gone(seen: Sighting) -> Sighting:
+def _unless_gone(seen: RunStatus) -> RunStatus:
     """The head's own host can say so too. Of a job that we submitted, only the scheduler can."""
-    record, is_alive = seen.record, lineage.is_alive(seen.record.keeper)
+    record, is_alive = seen.record, lineage.is_alive(seen.record.supervisor)
     is_gone = is_alive is False or (is_alive is None and seen.trouble and seen.trouble.is_gone)
     if not is_gone or record.route.is_submitted:
         return seen
 
     def unless_it_has_moved_on(latest: ClusterRecord) -> ClusterRecord:
-        return latest.ended(None) if (latest.keeper, latest.contact) == (record.keeper, record.contact) else latest
+        return (
+            latest.ended(None) if (latest.supervisor, latest.contact) == (record.supervisor, record.contact) else latest
+        )
 
-    return Sighting(records.update(record, unless_it_has_moved_on))
+    return RunStatus(records.update(record, unless_it_has_moved_on))
 
 
-async def _call_all(sightings: list[Sighting]) -> list[Sighting]:
+async def _call_all(run_statuses: list[RunStatus]) -> list[RunStatus]:
     turns = asyncio.Semaphore(_HEADS_AT_ONCE)
 
-    async def call(seen: Sighting) -> Sighting:
+    async def call(seen: RunStatus) -> RunStatus:
         async with turns:
             return await _call(seen) if seen.record.contact else seen
 
-    return await asyncio.gather(*map(call, sightings))
+    return await asyncio.gather(*map(call, run_statuses))
 
 
-async def _call(seen: Sighting) -> Sighting:
+async def _call(seen: RunStatus) -> RunStatus:
     record = seen.record
     try:
         answer = await control.ask(record, AskStatus())
@@ -115,12 +117,12 @@ async def _call(seen: Sighting) -> Sighting:
         if record.within and record.id not in answer.programs:
             raise UnreachableError({record.within: OSError("the command has gone")}, is_gone=True)
         if record.within:
-            return Sighting(record, answer.status)
+            return RunStatus(record, answer.status)
         if answer.status.state == "running" and record.state != "running":
             record = await _as_its_head_has_it(record)
     except UnreachableError as error:
         return seen._replace(trouble=error)
-    return Sighting(replace(record, nodes=len(answer.status.nodes)), answer.status)
+    return RunStatus(replace(record, nodes=len(answer.status.nodes)), answer.status)
 
 
 async def _as_its_head_has_it(record: ClusterRecord) -> ClusterRecord:

@@ -1,4 +1,4 @@
-"""The head's errands that change the cluster's size. `_launchers/supplier.py` runs those for more nodes."""
+"""The head's calls that change the cluster's size. `_launchers/node_provider.py` runs those for more nodes."""
 
 import asyncio
 import dataclasses
@@ -9,7 +9,7 @@ import msgspec
 
 from rayrig._agent import events
 from rayrig._agent.agent import Agent
-from rayrig._agent.liaison import Liaison
+from rayrig._agent.scheduler_client import SchedulerClient
 from rayrig._host.steady import steady_time
 from rayrig._model.launch import Launch
 from rayrig._model.shape import NodeSize
@@ -19,9 +19,9 @@ from rayrig._settings.option import options_of
 _ANSWER_SECONDS = 120  # a busy scheduler is slow, and a submission that is cut off may leave a job that we do not know
 
 
-class Supplier:
-    def __init__(self, agent: Agent, liaison: Liaison, decide: Callable[[events.Event], None]) -> None:
-        self._agent, self._ticket, self._liaison, self._decide = agent, agent.ticket, liaison, decide
+class NodeProvider:
+    def __init__(self, agent: Agent, scheduler_client: SchedulerClient, decide: Callable[[events.Event], None]) -> None:
+        self._agent, self._spec, self._scheduler_client, self._decide = agent, agent.spec, scheduler_client, decide
         self._one_at_a_time = asyncio.Lock()
         self._has_asked = False
 
@@ -37,30 +37,32 @@ class Supplier:
                 self._decide(events.JobOver(order.launch, trouble))
 
     async def look(self, launches: tuple[str, ...]) -> None:
-        if isinstance(over := await self._run("over", self._ticket.name, *launches), dict):
+        if isinstance(over := await self._run("over", self._spec.name, *launches), dict):
             for launch, why in over.items():
                 self._decide(events.JobOver(launch, why))
 
     async def cancel(self, launches: tuple[str, ...] = ()) -> None:
         """Those, or all that are queued."""
-        if self._has_asked and isinstance(trouble := await self._run("cancel", self._ticket.name, *launches), str):
+        if self._has_asked and isinstance(trouble := await self._run("cancel", self._spec.name, *launches), str):
             self._agent.console.say(f"warning: {trouble}")
 
     async def shrink(self, order: events.Shrink) -> None:
-        trouble = await self._liaison.insist("shrink", order.job, *order.nodes)
+        trouble = await self._scheduler_client.insist("shrink", order.job, *order.nodes)
         self._decide(events.Shrunk(trouble or None))
 
     async def _run(self, *words: str, given: str = "") -> dict[str, str] | str:
         """The answer, by launch, or why there is none."""
         async with self._one_at_a_time:
-            output = await self._liaison.run(*words, seconds=_ANSWER_SECONDS, is_for_the_supplier=True, given=given)
+            output = await self._scheduler_client.run(
+                *words, seconds=_ANSWER_SECONDS, is_for_the_node_provider=True, given=given
+            )
         try:
             return msgspec.json.decode(last := output.rpartition("\n")[2], type=dict[str, str])
         except msgspec.DecodeError:
             return last
 
     def _settings_for(self, nodes: int, like: NodeSize, seconds: float | None) -> Settings:
-        ours, placement = self._ticket.settings, self._ticket.placement
+        ours, placement = self._spec.settings, self._spec.placement
         kept = {name: getattr(ours, name) for name, it in options_of(Settings).items() if "join" in it.scope.verbs}
         settings = dataclasses.replace(Settings(**kept), nodes=nodes, hosts=(), time=seconds)
         if ours.on != "here":

@@ -24,7 +24,7 @@ _PERIODS_PER_RUN = 200
 _SHORTEST_PERIOD = 2
 
 
-class Ledger:
+class Accounting:
     def __init__(
         self,
         name: str,

@@ -1,4 +1,4 @@
-"""The gate and the roll call: what a node finds wrong with its GPUs, and what the policy does about it."""
+"""The preflight and the health check: what a node finds wrong with its GPUs, and what the policy does about it."""
 
 import asyncio
 import threading
@@ -13,15 +13,15 @@ from rayrig._agent import checkup, events
 from rayrig._agent.inspection import Inspection
 from rayrig._agent.policy import ANSWER_SECONDS
 from rayrig._gpus.health import named
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import Ending
 from rayrig._model.launch import Launch
 from rayrig._model.placement import JobNews, Placement
-from rayrig._model.ticket import Ticket
 from rayrig._rendezvous.messages import Check, Checked, Share
 from rayrig._settings import Settings
 
 
-def test_the_gate_swaps_a_bad_node_for_a_spare_or_names_it():
+def test_the_preflight_swaps_a_bad_node_for_a_spare_or_names_it():
     world = World(3, spares=1)
     world.faults = {0: ("errors",), 1: ("held",)}
     assert at_work(world.bring_up()) == ["n0", "n2"]
@@ -162,7 +162,7 @@ def test_a_broken_gpu_that_has_caused_a_stall_is_left():
 
 
 @pytest.mark.parametrize("then", ["visit", "kill"])
-def test_a_gpu_that_is_back_by_the_gate_gives_way_to_a_spare_once(then):
+def test_a_gpu_that_is_back_by_the_preflight_gives_way_to_a_spare_once(then):
     world = fails_of_gpus_on([1], World(3, job=JOB, spares=1, restarts=5).bring_up())
     play(world, [(then, 1)])
     world.faults.clear()
@@ -196,8 +196,8 @@ def test_a_lost_agent_is_started_again_rather_than_use_a_spare_with_faults():
 
 
 def inspection_of(root, provider="local", **options):
-    ticket = Ticket.of(Launch.new(Settings(**options)), placement=Placement(provider=provider))
-    return Inspection(ticket, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+    spec = AgentSpec.of(Launch.new(Settings(**options)), placement=Placement(provider=provider))
+    return Inspection(spec, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
 
 
 def answer_of(inspection, check):
@@ -208,7 +208,7 @@ def unplug(root, gpu):
     (root / f"dev/dri/renderD{gpu.render_minor}").unlink()
 
 
-def test_the_gate_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):
+def test_the_preflight_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):
     root = machines.write(tmp_path / "machine", machines.MI210)
     inspection = inspection_of(root)
     share = Share(gpus=inspection.introduce("").gpus)
@@ -224,7 +224,7 @@ def test_the_gate_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path):
 
 
 @pytest.mark.parametrize("is_started_again", [False, True])
-def test_only_what_has_broken_since_the_gate_is_damage(tmp_path, is_started_again):
+def test_only_what_has_broken_since_the_preflight_is_damage(tmp_path, is_started_again):
     def damage():
         inspection = inspection_of(root, provider="slurm") if is_started_again else first
         return [*answer_of(inspection, Check(share, baseline)).damage]
@@ -251,7 +251,7 @@ def test_a_gpu_that_the_run_has_let_go_cannot_be_damaged(tmp_path):
     assert [*inspection.damage()] == []  # it is told once
 
 
-def test_the_gate_watches_the_gpus_that_ray_is_given(tmp_path):
+def test_the_preflight_watches_the_gpus_that_ray_is_given(tmp_path):
     root = machines.write(tmp_path / "machine", machines.MI210)
     inspection = inspection_of(root, provider="slurm", gpus=2)
     share = Share(gpus=inspection.introduce("").gpus[::-1])
@@ -270,11 +270,11 @@ def test_a_gpu_that_was_gone_when_the_agent_started_stays_out(tmp_path):
 
 
 class Hanging(Inspection):
-    """Its examination hangs until `awake` is set, and only for that is the gate's patience short."""
+    """Its examination hangs until `awake` is set, and only for that is the preflight's patience short."""
 
     def __init__(self, root, monkeypatch):
-        ticket = Ticket.of(Launch.new(Settings()), placement=Placement(provider="slurm"))
-        super().__init__(ticket, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
+        spec = AgentSpec.of(Launch.new(Settings()), placement=Placement(provider="slurm"))
+        super().__init__(spec, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
         self.share, self.monkeypatch = Share(gpus=self.introduce("").gpus), monkeypatch
         self.awake, self.has_examined = threading.Event(), threading.Event()
 
@@ -290,7 +290,7 @@ class Hanging(Inspection):
 
 
 @pytest.mark.parametrize("has_answered_before", [False, True])
-def test_gpus_that_are_silent_at_the_gate_are_named_and_watched_once_they_answer(
+def test_gpus_that_are_silent_at_the_preflight_are_named_and_watched_once_they_answer(
     tmp_path, monkeypatch, has_answered_before
 ):
     node = Hanging(root := machines.write(tmp_path / "machine", machines.MI210), monkeypatch)

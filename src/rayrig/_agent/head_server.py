@@ -1,4 +1,4 @@
-"""The head's channels to its nodes and visitors. What comes over them is turned into events for the policy."""
+"""The head's channels to its nodes and clients. What comes over them is turned into events for the policy."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,9 +9,9 @@ from rayrig._adapter.hooks.this_node import PROGRAM
 from rayrig._agent import events, logs
 from rayrig._agent.agent import Agent
 from rayrig._agent.dashboard import Dashboard
-from rayrig._agent.liaison import Liaison
 from rayrig._agent.members import Member
 from rayrig._agent.policy import Policy
+from rayrig._agent.scheduler_client import SchedulerClient
 from rayrig._host import processes
 from rayrig._host.threads import in_thread
 from rayrig._links.messages import Unstarted
@@ -27,17 +27,17 @@ _PARTING_SECONDS = 2
 _MOST_STACKS = 5000  # which fit into one message
 
 
-class Switchboard:
+class HeadServer:
     def __init__(
         self,
         agent: Agent,
         policy: Policy,
-        liaison: Liaison,
+        scheduler_client: SchedulerClient,
         decide: Callable[[events.Event], None],
         status: Callable[[], ClusterStatus],
         access: Callable[[], Awaitable[Access]],
     ) -> None:
-        self._agent, self._policy, self._liaison = agent, policy, liaison
+        self._agent, self._policy, self._scheduler_client = agent, policy, scheduler_client
         self._decide, self._status, self._access = decide, status, access
         self._channels: dict[Member | Watch, Channel] = {}
         self.copies: list[str] = []  # of the working folder that have results, each as HOST:FOLDER
@@ -47,14 +47,14 @@ class Switchboard:
         self._files: dict[str, str] = {}  # their place, by host
         self._moving: dict[Member, asyncio.Future[None]] = {}
         self._one_look_at_stacks = asyncio.Lock()
-        self.logs = logs.LogFolder(agent.ticket.name, agent.settings.logs)
+        self.logs = logs.LogFolder(agent.spec.name, agent.settings.logs)
         self.dashboard: Dashboard | None = None
 
     def channel_of(self, member: Member) -> Channel:
         return self._channels[member]
 
     def send(self, to: Member | Watch, message: Message) -> None:
-        if channel := self._channels.get(to):  # a visitor may not have waited for its answer
+        if channel := self._channels.get(to):  # a client may not have waited for its answer
             channel.send(message)
 
     def addresses_reached(self) -> list[str]:
@@ -86,8 +86,8 @@ class Switchboard:
         if kept.place:
             self._files[member.join.host] = kept.place
             self._moving[member] = asyncio.get_running_loop().create_future()
-            for visitor in (it for it in self._policy.visitors if it.bystander):
-                self.send(visitor, kept)
+            for client in (it for it in self._policy.clients if it.bystander):
+                self.send(client, kept)
         elif moved := self._moving.pop(member, None):
             moved.set_result(None)
         self._decide(events.Delivered(member, messages.KeepFiles))
@@ -103,10 +103,10 @@ class Switchboard:
         self._stacks[member] = stacks
         self._decide(events.Delivered(member, SendStacks))
 
-    async def send_visitors_away(self, ending: Ending) -> None:
+    async def send_clients_away(self, ending: Ending) -> None:
         """And let their programs hear of it: nothing interrupts a call to a GCS that has gone."""
-        for visitor in filter(self._channels.__contains__, self._policy.visitors):
-            self.send(visitor, Trouble(ending.failure, reason=ending.reason) if ending.failure else Stop())
+        for client in filter(self._channels.__contains__, self._policy.clients):
+            self.send(client, Trouble(ending.failure, reason=ending.reason) if ending.failure else Stop())
         if self._programs:
             await asyncio.wait(self._programs.values(), timeout=_PARTING_SECONDS)
 
@@ -126,7 +126,7 @@ class Switchboard:
             case messages.OpenDashboard(is_owner) if self.dashboard:
                 await self.dashboard.serve(channel.streams, is_owner=is_owner)
             case _:
-                await self._serve_visitor(channel, first)
+                await self._serve_client(channel, first)
 
     async def _serve_member(self, channel: Channel, member: Member) -> None:
         self._channels[member] = channel
@@ -138,7 +138,7 @@ class Switchboard:
                     self._decide(events.Started(member, message))
                 case messages.Report(status):
                     member.report(status)
-                case messages.Checked() | messages.RollCall():
+                case messages.Checked() | messages.HealthCheck():
                     self._decide(events.Answered(member, message))
                 case Trouble(failure) | messages.RayIsDown(failure):
                     self._decide(events.Lost(member, failure, stays=isinstance(message, messages.RayIsDown)))
@@ -159,22 +159,22 @@ class Switchboard:
         if not self.addresses_reached():
             self._is_alone.set()
 
-    async def _serve_visitor(self, channel: Channel, message: Message | None) -> None:
+    async def _serve_client(self, channel: Channel, message: Message | None) -> None:
         """`status`, `logs`, `down`, `exec` and attached programs."""
-        visitor = Watch(bystander=True)
+        client = Watch(bystander=True)
         if isinstance(message, Watch):
-            visitor = message
+            client = message
             self._agent.in_background(self._let_in(channel))
         if isinstance(message, Watch | Stop | messages.GiveBack):
-            self._channels[visitor] = channel
-        if visitor.program:
-            self._programs[visitor] = asyncio.get_running_loop().create_future()
-        self._decide(events.Came(visitor))
-        is_a_guest = visitor.working and visitor.program
+            self._channels[client] = channel
+        if client.program:
+            self._programs[client] = asyncio.get_running_loop().create_future()
+        self._decide(events.Came(client))
+        is_an_exec_session = client.working and client.program
         while message:
             match message:
                 case messages.AskStatus():
-                    programs = tuple(it.program for it in self._policy.visitors if it.program)
+                    programs = tuple(it.program for it in self._policy.clients if it.program)
                     channel.send(messages.Status(self._status(), programs))
                 case SendLogs():
                     await self.gather_logs(_GATHER_SECONDS)
@@ -182,28 +182,28 @@ class Switchboard:
                 case SendStacks():
                     channel.send(await self.gather_stacks())
                 case messages.GiveBack(host):
-                    self._decide(events.AskedToGiveBack(visitor, host))
-                case messages.StopProgram(visitor.program):  # its goodbye
-                    is_a_guest = False
+                    self._decide(events.AskedToGiveBack(client, host))
+                case messages.StopProgram(client.program):  # its goodbye
+                    is_an_exec_session = False
                 case Stop() | messages.StopProgram():
-                    self._see_off(visitor)
+                    self._see_off(client)
                     self._decide(message)
             message = await channel.receive()
-        self._see_off(visitor)
-        self._decide(events.Left(visitor))
-        self._channels.pop(visitor, None)
-        if is_a_guest:  # it was killed, and has left its command's children
-            await in_thread(processes.kill_marked, PROGRAM, visitor.program)
+        self._see_off(client)
+        self._decide(events.Left(client))
+        self._channels.pop(client, None)
+        if is_an_exec_session:  # it was killed, and has left its command's children
+            await in_thread(processes.kill_marked, PROGRAM, client.program)
 
-    def _see_off(self, visitor: Watch) -> None:
-        if gone := self._programs.pop(visitor, None):
+    def _see_off(self, client: Watch) -> None:
+        if gone := self._programs.pop(client, None):
             gone.set_result(None)
 
     async def _let_in(self, channel: Channel) -> None:
         channel.send(await self._access())
 
     async def _explain_signal(self, channel: Channel) -> None:
-        is_notice = not self._agent.is_ending and await self._liaison.is_in_grace_time()
+        is_notice = not self._agent.is_ending and await self._scheduler_client.is_in_grace_time()
         channel.send(messages.Terminated(is_notice))
 
     async def _gather(self, request: SendLogs | SendStacks | messages.KeepFiles, seconds: float) -> None:

@@ -1,6 +1,6 @@
 """Agents that call on the head of a cluster that is up: for `rayrig exec`, and for `rayrig down`."""
 
-from rayrig._agent import outset
+from rayrig._agent import command_environ
 from rayrig._agent.agent import Agent
 from rayrig._errors import RayrigError
 from rayrig._host import origin, records
@@ -16,24 +16,24 @@ from rayrig._rendezvous.dial import UnreachableError, dial
 from rayrig._rendezvous.messages import Access, Stop, StopProgram, Trouble, Watch
 
 
-class Guest:
+class ExecSession:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._channel: Channel | None = None
 
     async def run(self) -> None:
-        agent, ticket = self._agent, self._agent.ticket
-        assert ticket.contact and agent.recorder
-        origin.check(changed({}, ticket.environ))
+        agent, spec = self._agent, self._agent.spec
+        assert spec.contact and agent.recorder
+        origin.check(changed({}, spec.environ))
         try:  # the channel is open until we exit, so the head counts us until our record is whole
-            channel = self._channel = await dial(ticket.contact, 30)
+            channel = self._channel = await dial(spec.contact, 30)
         except UnreachableError as error:
-            raise RayrigError(f"cannot reach the cluster {ticket.name} ({error})") from None
-        channel.send(Watch(working=True, program=ticket.id))
+            raise RayrigError(f"cannot reach the cluster {spec.name} ({error})") from None
+        channel.send(Watch(working=True, program=spec.id))
         agent.phase = Phase.RUN
         while (message := await channel.receive()) and not isinstance(message, Stop):
             if isinstance(message, Access):
-                agent.recorder.note(state="running", contact=ticket.contact, hosts=(agent.host,))
+                agent.recorder.note(state="running", contact=spec.contact, hosts=(agent.host,))
                 agent.console.emit(Ready(agent.recorder.record))
                 agent.in_background(self._run_command(message))
             elif isinstance(message, StopProgram):
@@ -42,21 +42,21 @@ class Guest:
                 agent.fail(message.failure, message.reason)
             elif isinstance(message, Trouble):
                 agent.console.say(f"warning: {message.failure}")
-        agent.fail(agent.failure(f"the cluster {ticket.name} has ended"), "cancelled" if message else "node-lost")
+        agent.fail(agent.failure(f"the cluster {spec.name} has ended"), "cancelled" if message else "node-lost")
 
     async def wind_down(self, ending: Ending) -> int:
-        if self._agent.ticket.output == "shown":
+        if self._agent.spec.output == "shown":
             await self._agent.patiently(in_thread(self._keep_output), 10)
         await self._agent.conclude(ending)
         if self._channel:
-            self._channel.send(StopProgram(self._agent.ticket.id))
+            self._channel.send(StopProgram(self._agent.spec.id))
         return ending.status
 
     async def _run_command(self, access: Access) -> None:
         agent = self._agent
         await agent.be_on_record()
-        environ = outset.of_a_guest(agent.ticket, access, agent.scratch)
-        agent.end(await agent.run_command(environ, agent.ticket.command))
+        environ = command_environ.of_an_exec_session(agent.spec, access, agent.scratch)
+        agent.end(await agent.run_command(environ, agent.spec.command))
 
     def _keep_output(self) -> None:
         assert self._agent.recorder
@@ -73,9 +73,9 @@ class Holder:
         self._agent = agent
 
     async def run(self) -> None:
-        assert self._agent.ticket.contact
+        assert self._agent.spec.contact
         with passed_over(UnreachableError):
-            (channel := await dial(self._agent.ticket.contact, 30)).send(Watch(bystander=True))
+            (channel := await dial(self._agent.spec.contact, 30)).send(Watch(bystander=True))
             self._agent.console.emit(Ready())
             while (message := await channel.receive()) and not isinstance(message, Stop):
                 pass
@@ -90,9 +90,9 @@ class Stopper:
         self._agent = agent
 
     async def run(self) -> None:
-        assert self._agent.ticket.stops
+        assert self._agent.spec.stops
         try:
-            await control.stop(self._agent.ticket.stops)
+            await control.stop(self._agent.spec.stops)
         except UnreachableError as error:
             raise RayrigError(f"cannot reach the head from here either ({error})") from None
         self._agent.console.emit(Ready())

@@ -1,6 +1,6 @@
 """Two processes that watch each other, so that nothing is left whichever of them is killed.
 
-The keeper is the one that the user started. It forks the agent, passes signals on, and waits.
+The supervisor is the one that the user started. It forks the agent, passes signals on, and waits.
 """
 
 import asyncio
@@ -17,42 +17,42 @@ from msgspec.structs import replace
 from rayrig._adapter import salvage
 from rayrig._agent.agent import Agent, Role
 from rayrig._agent.console import Console
-from rayrig._agent.signals import ROLL_CALL, heeded_signals
+from rayrig._agent.signals import BARRIER, heeded_signals
 from rayrig._errors import RayrigError
 from rayrig._host import commands, files, leftovers, limits, processes, records, run_log
 from rayrig._host.network import host_name
 from rayrig._log import passed_over
 from rayrig._model import recovery
+from rayrig._model.agent_spec import AgentSpec
 from rayrig._model.ending import ENDING_SIGNALS, Ending
 from rayrig._model.failure import CLUSTER_FAILED, Failure, failure_of
 from rayrig._model.record import ClusterRecord
-from rayrig._model.ticket import Ticket
 from rayrig._say import say, warn
 
 _SWEEP_SECONDS = 10
 
 
-def keep(ticket: Ticket, console: Console) -> int:
-    """Play the ticket's role to its end, and return the exit status."""
-    host = ticket.label or host_name()
+def keep(spec: AgentSpec, console: Console) -> int:
+    """Play the spec's role to its end, and return the exit status."""
+    host = spec.label or host_name()
     try:
-        scratch = files.make_scratch(ticket.settings.temp_dir)
+        scratch = files.make_scratch(spec.settings.temp_dir)
     except RayrigError as error:
-        return _fail(ticket, console, failure_of(error, "inspect", host))
+        return _fail(spec, console, failure_of(error, "inspect", host))
     leftovers.own(scratch)
     limits.raise_soft_limits()
     processes.adopt_orphans()
     not_ours = [child.pid for child in processes.descendants()]  # from before an `exec`, such as a `tee`
-    from_keeper, to_agent = os.pipe()
+    from_supervisor, to_agent = os.pipe()
     heeded = heeded_signals()
-    signal.pthread_sigmask(signal.SIG_BLOCK, [*heeded, ROLL_CALL])  # until each process has its handlers
+    signal.pthread_sigmask(signal.SIG_BLOCK, [*heeded, BARRIER])  # until each process has its handlers
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     sys.stdout.flush()
     if (pid := os.fork()) == 0:
         os.close(to_agent)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [ROLL_CALL])
-        os._exit(_be_the_agent(ticket, console, scratch, from_keeper, heeded))
-    os.close(from_keeper)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [BARRIER])
+        os._exit(_be_the_agent(spec, console, scratch, from_supervisor, heeded))
+    os.close(from_supervisor)
     heard: set[int] = set()
     # It starts while signals are blocked, so that they go on waking this thread.
     (sweeping := threading.Thread(target=_sweep, args=(scratch.parent, scratch.resolve().parent), daemon=True)).start()
@@ -62,9 +62,9 @@ def keep(ticket: Ticket, console: Console) -> int:
         with passed_over(OSError):
             os.write(to_agent, bytes([number]))
 
-    for number in [*heeded, ROLL_CALL]:
+    for number in [*heeded, BARRIER]:
         signal.signal(number, pass_on)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [*heeded, ROLL_CALL])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [*heeded, BARRIER])
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
     if status >= 0:
         sweeping.join(0 if heard else _SWEEP_SECONDS)  # the next start takes over what is left
@@ -73,39 +73,43 @@ def keep(ticket: Ticket, console: Console) -> int:
     _clear_away(scratch, host)
     cause = f"rayrig's agent {processes.describe_exit(status)}"
     failure = Failure(phase="run", host=host, cause=cause)
-    return _fail(ticket, Console(), failure, is_called_off=not heard.isdisjoint(ENDING_SIGNALS))
+    return _fail(spec, Console(), failure, is_cancelled=not heard.isdisjoint(ENDING_SIGNALS))
 
 
-def _fail(ticket: Ticket, console: Console, failure: Failure, *, is_called_off: bool = False) -> int:
+def _fail(spec: AgentSpec, console: Console, failure: Failure, *, is_cancelled: bool = False) -> int:
     """In the place of an agent that cannot. A job of one node may have nobody else to requeue it."""
     console.failed(failure)
-    if not ticket.record:
+    if not spec.record:
         return failure.status
     # Whoever has started a container asks from outside it.
-    liaison = ticket.placement.liaison if ticket.role == "head" and not ticket.settings.wrap else ()
+    scheduler_client = spec.placement.scheduler_client if spec.role == "head" and not spec.settings.wrap else ()
 
     def ended(record: ClusterRecord) -> ClusterRecord:
         would_fail_again = record.restarts and record.number == 1 and record.state != "running"
         ending = Ending.of_failure(failure, "not-started" if would_fail_again else None)
-        record = record.ended(ending, is_called_off=is_called_off or record.is_called_off)
-        return replace(record, is_provisional=record.route.is_submitted or (bool(liaison) and record.is_owed_a_restart))
+        record = record.ended(ending, is_cancelled=is_cancelled or record.is_cancelled)
+        return replace(
+            record, is_provisional=record.route.is_submitted or (bool(scheduler_client) and record.is_owed_a_restart)
+        )
 
-    record = records.update(ticket.record, ended)
+    record = records.update(spec.record, ended)
     run_log.note(record, "Ended", f"{failure.host}: {failure.cause}")
-    step = recovery.decide(record, recovery.Observation.of_a_gone_head(ticket.placement.attempt))
-    if liaison and isinstance(step, recovery.Requeue):
+    step = recovery.decide(record, recovery.Observation.of_a_gone_head(spec.placement.attempt))
+    if scheduler_client and isinstance(step, recovery.Requeue):
         run_log.note(record, "Call", f"asking the scheduler: requeue {failure.host}")
         try:
-            commands.run([*liaison, "requeue", failure.host], seconds=commands.PATIENCE_SECONDS)
+            commands.run([*scheduler_client, "requeue", failure.host], seconds=commands.PATIENCE_SECONDS)
         except RayrigError as error:
             warn(error.message)
     return failure.status
 
 
-def _be_the_agent(ticket: Ticket, console: Console, scratch: Path, keeper: int, heeded: list[signal.Signals]) -> int:
+def _be_the_agent(
+    spec: AgentSpec, console: Console, scratch: Path, supervisor: int, heeded: list[signal.Signals]
+) -> int:
     async def play() -> int:
-        agent = Agent(ticket, console, scratch)
-        agent.signals.listen(keeper, heeded)
+        agent = Agent(spec, console, scratch)
+        agent.signals.listen(supervisor, heeded)
         return await agent.play(_role_of(agent))
 
     try:
@@ -119,7 +123,7 @@ def _be_the_agent(ticket: Ticket, console: Console, scratch: Path, keeper: int, 
     finally:
         processes.kill_descendants()
         processes.reap()
-        _clear_away(scratch, ticket.label or host_name())
+        _clear_away(scratch, spec.label or host_name())
 
 
 def _sweep(*places: Path) -> None:
@@ -135,9 +139,14 @@ def _clear_away(scratch: Path, host: str) -> None:
 
 
 def _role_of(agent: Agent) -> Role:
-    from rayrig._agent.guest import Guest, Holder, Stopper
+    from rayrig._agent.exec_session import ExecSession, Holder, Stopper
     from rayrig._agent.head import Head
     from rayrig._agent.worker import Worker
 
-    roles: dict[str, Callable[[Agent], Role]] = {"head": Head, "guest": Guest, "holder": Holder, "stopper": Stopper}
-    return roles.get(agent.ticket.role, Worker)(agent)
+    roles: dict[str, Callable[[Agent], Role]] = {
+        "head": Head,
+        "exec_session": ExecSession,
+        "holder": Holder,
+        "stopper": Stopper,
+    }
+    return roles.get(agent.spec.role, Worker)(agent)

@@ -27,7 +27,7 @@ ARRIVAL_SECONDS = 30
 _Place = tuple[str, int, int]
 
 
-class Berth:
+class HeadStep:
     """The agent's end."""
 
     def __init__(self, run: str, scratch: Path) -> None:
@@ -46,7 +46,7 @@ class Berth:
                 return bool(self._line.recv(1, socket.MSG_DONTWAIT | socket.MSG_PEEK))
         return bool(self._line)
 
-    def start(self, argv: Sequence[str], environ: Mapping[str, str], log: int, line: int) -> "Lodger":
+    def start(self, argv: Sequence[str], environ: Mapping[str, str], log: int, line: int) -> "StepProcess":
         """The number of `line` there is added to `argv` in the place of {line}."""
         assert self._line
         status, theirs = os.pipe()
@@ -55,7 +55,7 @@ class Berth:
             order.seek(0)
             socket.send_fds(self._line, [b"."], [order.fileno(), log, line, theirs])
         os.close(theirs)
-        return Lodger(self._pid, status)
+        return StepProcess(self._pid, status)
 
     def close(self) -> None:
         """So that the step can end."""
@@ -74,11 +74,11 @@ class Berth:
                 self._line, self._pid = line, peer[0]
 
 
-class Lodger:
-    """What runs in a berth, handled like a child."""
+class StepProcess:
+    """What runs in a head step, handled like a child."""
 
-    def __init__(self, berth: int, status: int) -> None:
-        self._berth, self._status = berth, in_thread(_status_from, status)
+    def __init__(self, head_step: int, status: int) -> None:
+        self._head_step, self._status = head_step, in_thread(_status_from, status)
 
     async def wait(self, seconds: float) -> int | None:
         await asyncio.wait([self._status], timeout=seconds)
@@ -86,7 +86,7 @@ class Lodger:
 
     def kill_tree(self) -> None:
         if not self._status.done():
-            processes.kill_descendants(self._berth)
+            processes.kill_descendants(self._head_step)
 
 
 def serve(run: str) -> int:
@@ -117,7 +117,7 @@ def _lodge(order: int, log: int, line: int, status: int) -> None:
         with open(status, "w") as agent:
             agent.write(str(child.returncode))
 
-    for earlier in (it for it in threading.enumerate() if it.name == "lodger"):
+    for earlier in (it for it in threading.enumerate() if it.name == "step_process"):
         processes.kill_descendants()
         earlier.join(ARRIVAL_SECONDS)
     with open(order) as file:
@@ -134,7 +134,7 @@ def _lodge(order: int, log: int, line: int, status: int) -> None:
     )
     os.close(log)
     os.close(line)
-    threading.Thread(target=report, name="lodger", daemon=True).start()
+    threading.Thread(target=report, name="step_process", daemon=True).start()
 
 
 def _status_from(pipe: int) -> int:
@@ -144,7 +144,7 @@ def _status_from(pipe: int) -> int:
 
 
 def _address(run: str) -> str:
-    return f"\0rayrig-berth-{run}"
+    return f"\0rayrig-step-{run}"
 
 
 def _peer_of(line: socket.socket) -> tuple[int, int]:

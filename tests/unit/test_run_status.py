@@ -60,7 +60,7 @@ def refused():
 
 def running(name="x", **fields):
     launch = Launch.new(Settings(), name, command=("python", "train.py", "--data", "d" * 99, "\x1b[2J"))
-    return replace(records.new(launch, "slurm", state="running", started_at=5, **fields), keeper=None)
+    return replace(records.new(launch, "slurm", state="running", started_at=5, **fields), supervisor=None)
 
 
 def states():
@@ -140,9 +140,9 @@ def test_only_its_own_host_can_say_that_a_head_without_a_scheduler_is_gone(refus
     here = replace(refused, host=socket.gethostname())
     for name, record in {
         "far": refused,
-        "alive": replace(here, keeper=lineage.ourselves()),
-        "killed": replace(here, keeper=gone),
-        "rebooted": replace(here, keeper=replace(lineage.ourselves(), boot="earlier")),
+        "alive": replace(here, supervisor=lineage.ourselves()),
+        "killed": replace(here, supervisor=gone),
+        "rebooted": replace(here, supervisor=replace(lineage.ourselves(), boot="earlier")),
         "first-release": here,
     }.items():
         records.save(replace(record, name=name))

@@ -28,7 +28,7 @@ _GREETING_SECONDS = 5
 _MAIN = f"import sys; del sys.path[0]; from {__name__} import main; sys.exit(main())"
 
 
-class Tether(msgspec.Struct, frozen=True, kw_only=True):
+class ReverseConnection(msgspec.Struct, frozen=True, kw_only=True):
     start: tuple[str, ...]
     agent: tuple[str, ...]
     otherwise: tuple[str, ...]  # the shell to be if no call comes
@@ -66,7 +66,7 @@ class Tether(msgspec.Struct, frozen=True, kw_only=True):
             return 128 + signal.SIGKILL
 
     def _script(self, port: int, secret: str) -> str:
-        """The other variables come with the ticket."""
+        """The other variables come with the spec."""
         us = shlex.quote(f"/dev/tcp/{self.our_name}/{port}")
         exports = (
             f"export {name}={shlex.quote(it)}" for name, it in os.environ.items() if OF_THE_PYTHON.fullmatch(name)
@@ -118,6 +118,6 @@ def _show(call: socket.socket, stream: int) -> None:
 
 def main() -> int | str:
     try:
-        return msgspec.json.decode(sys.argv[1], type=Tether).run()
+        return msgspec.json.decode(sys.argv[1], type=ReverseConnection).run()
     except (RayrigError, OSError) as error:
         return str(error)
