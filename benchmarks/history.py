@@ -8,10 +8,10 @@ import time
 
 from comparing import in_turns
 
-from rayrig._host import records
-from rayrig._model.ending import Ending
-from rayrig._model.launch import Launch
-from rayrig._settings import Settings
+from rayrig._base.settings import Settings
+from rayrig._run import records
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import Outcome
 
 
 def measure(home):
@@ -28,5 +28,5 @@ with tempfile.TemporaryDirectory() as full, tempfile.TemporaryDirectory() as emp
     os.environ["RAYRIG_HOME"] = full
     for _ in range(records.RUNS_KEPT):
         record = records.new(Launch.new(Settings(), command=("python", "train.py")), "local", started_at=time.time())
-        records.save(record.ended(Ending(0, "finished"), gpu_hours=1.5))
+        records.save(record.ended(Outcome(0, "finished"), gpu_hours=1.5))
     in_turns(measure, full, empty, 9)

@@ -8,20 +8,20 @@ from pathlib import Path
 
 import psutil
 
-from rayrig._adapter import interpreter
-from rayrig._adapter.environment import versions
-from rayrig._agent.sampler import Sampler
+from rayrig._agent.node.sampler import Sampler
+from rayrig._base.host.limits import raise_soft_limits
+from rayrig._base.model.placement import Placement
+from rayrig._base.model.ray_config import NodeSize
+from rayrig._base.settings import Settings
 from rayrig._gpus.pretend import rehearse
-from rayrig._host import records
-from rayrig._host.limits import raise_soft_limits
-from rayrig._links.messages import Listening, Ready, parse_event
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.launch import Launch
-from rayrig._model.placement import Placement
-from rayrig._model.shape import NodeSize
-from rayrig._rendezvous.dial import dial
-from rayrig._rendezvous.messages import AskStatus, Join, Report, Stop, Up
-from rayrig._settings import Settings
+from rayrig._ray import interpreter
+from rayrig._ray.environment import versions
+from rayrig._run import records
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.launch import Launch
+from rayrig._transport.stdio.messages import Listening, Ready, parse_event
+from rayrig._transport.tcp.dial import dial
+from rayrig._transport.tcp.messages import AskStatus, Join, Report, Stop, Up
 
 WATCHED_SECONDS = 10
 VERSIONS = versions(interpreter.ours())

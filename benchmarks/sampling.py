@@ -23,13 +23,13 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from programs.usage_made_up import START, record, sweep_at
 from support import machines
 
-from rayrig._agent.accounting import Accounting
-from rayrig._agent.sampler import Sampler
+from rayrig._agent.head.accounting import Accounting
+from rayrig._agent.node.sampler import Sampler
+from rayrig._base.model.node import Demand
+from rayrig._base.model.ray_config import NodeSize
+from rayrig._base.model.status import NodeStatus
 from rayrig._gpus import amd
-from rayrig._host import sample_file
-from rayrig._model.node import Demand
-from rayrig._model.shape import NodeSize
-from rayrig._model.status import NodeStatus
+from rayrig._run import sample_file
 
 DAY = 86400
 

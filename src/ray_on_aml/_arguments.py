@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rayrig._errors import did_you_mean
+from rayrig._base.errors import did_you_mean
 
 
 class Given(NamedTuple):

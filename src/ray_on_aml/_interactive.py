@@ -6,16 +6,16 @@ from importlib import import_module
 from typing import Any
 
 from ray_on_aml import _ray_init, _translation
-from rayrig._errors import RayrigError
-from rayrig._host.threads import Apart
+from rayrig._base.errors import RayrigError
+from rayrig._base.host.threads import Apart
+from rayrig._base.say import warn
+from rayrig._base.settings import Settings, resolve
 from rayrig._launchers import azureml
-from rayrig._model.launch import Launch
-from rayrig._say import warn
-from rayrig._schedulers.azureml import submission, usual_ports, workspace
-from rayrig._schedulers.azureml.recipe import BUILD_SETTINGS
-from rayrig._schedulers.azureml.vetting import UninstallableError
+from rayrig._providers.azureml import submission, usual_ports, workspace
+from rayrig._providers.azureml.recipe import BUILD_SETTINGS
+from rayrig._providers.azureml.vetting import UninstallableError
+from rayrig._run.launch import Launch
 from rayrig._session import session as sessions
-from rayrig._settings import Settings, resolve
 
 
 class Planned:

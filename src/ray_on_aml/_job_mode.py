@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rayrig._errors import RayrigError
-from rayrig._host.environ import apply
+from rayrig._base.environ import apply
+from rayrig._base.errors import RayrigError
 
 _RANKS = ("OMPI_COMM_WORLD_RANK", "RANK", "NODE_RANK")
 _HEADS = ("AZ_BATCHAI_MPI_MASTER_NODE", "AZ_BATCH_MASTER_NODE", "MASTER_ADDR")

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from rayrig._adapter import hooks
-from rayrig._schedulers.azureml import usual_ports
+from rayrig._providers.azureml import usual_ports
+from rayrig._ray import hooks
 
 _redirects: dict[str | None, str] = {}
 

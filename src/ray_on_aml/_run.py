@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rayrig._schedulers.azureml.run import Run
+    from rayrig._providers.azureml.run import Run
 
 
 class JobRun:

@@ -7,10 +7,10 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rayrig._adapter.environment import ray_version
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._say import warn
-from rayrig._schedulers.azureml import extras, recipe
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.say import warn
+from rayrig._providers.azureml import extras, recipe
+from rayrig._ray.environment import ray_version
 
 _SAME = {
     "compute_cluster": "compute",

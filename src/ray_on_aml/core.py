@@ -10,13 +10,13 @@ from typing import Any, ClassVar
 from ray_on_aml import _arguments, _job_mode, _ray_init, _translation
 from ray_on_aml._run import JobRun
 from rayrig import Cluster, RayrigError
-from rayrig._adapter import connection
-from rayrig._adapter.hooks import this_node
-from rayrig._host.network import own_addresses
-from rayrig._say import warn
-from rayrig._schedulers.azureml import usual_ports
+from rayrig._base.host.network import own_addresses
+from rayrig._base.say import warn
+from rayrig._base.settings import resolve
+from rayrig._providers.azureml import usual_ports
+from rayrig._ray import connection
+from rayrig._ray.hooks import this_node
 from rayrig._session import session as sessions
-from rayrig._settings import resolve
 
 __all__ = ["Ray_On_AML"]
 
@@ -130,7 +130,7 @@ class Ray_On_AML:
             self._cluster = None
         ends_all = not self._is_newer if end_all_runs is None else end_all_runs
         if ends_all and (self.ml_client or self.ws or self.compute_cluster) and self.checkNodeType() == "interactive":
-            from rayrig._schedulers.azureml import scheduler
+            from rayrig._providers.azureml import scheduler
 
             scheduler.cancel_interactive(resolve({"workspace": self.ml_client or self.ws, "experiment": self.exp_name}))
 
@@ -152,7 +152,7 @@ class Ray_On_AML:
         if not self.compute_cluster:
             raise RayrigError("outside a job, Ray_On_AML needs compute_cluster")
         from ray_on_aml import _interactive
-        from rayrig._schedulers.azureml import scheduler
+        from rayrig._providers.azureml import scheduler
 
         planned = _interactive.Planned(given, is_newer=self._is_newer)
         if Ray_On_AML._latest:

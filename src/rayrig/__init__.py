@@ -7,7 +7,7 @@ Modules whose names start with an underscore are private.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from rayrig._api import Cluster, attach, cluster, init
-    from rayrig._errors import RayrigError
+    from rayrig._base.errors import RayrigError
 
 __version__ = "0.2.0"
 __all__ = ["Cluster", "RayrigError", "attach", "cluster", "init"]
@@ -18,7 +18,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module 'rayrig' has no attribute {name!r}")
     from importlib import import_module
 
-    return getattr(import_module("rayrig._errors" if name == "RayrigError" else "rayrig._api"), name)
+    return getattr(import_module("rayrig._base.errors" if name == "RayrigError" else "rayrig._api"), name)
 
 
 def __dir__() -> list[str]:

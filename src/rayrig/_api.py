@@ -6,10 +6,10 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from rayrig._clusters.run_status import look_at
-from rayrig._errors import RayrigError
-from rayrig._host.network import LOOPBACK
-from rayrig._model.failure import ClusterError
+from rayrig._base.errors import RayrigError
+from rayrig._base.host.network import LOOPBACK
+from rayrig._base.model.failure import ClusterError
+from rayrig._monitor.run_status import look_at
 from rayrig._session import session as sessions
 from rayrig._session.session import Session
 

@@ -2,8 +2,8 @@
 
 from contextlib import AbstractContextManager
 
-from rayrig._adapter import connection
-from rayrig._errors import need_extra
+from rayrig._base.errors import need_extra
+from rayrig._ray import connection
 
 __all__ = ["enable"]
 

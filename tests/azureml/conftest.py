@@ -9,7 +9,7 @@ from azureml.standin import HARSH, KIND, StandIn
 from packaging.version import Version
 from support.running import Script, until
 
-from rayrig._host import processes
+from rayrig._base.host import processes
 
 
 @pytest.fixture

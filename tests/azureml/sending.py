@@ -5,9 +5,9 @@ from types import SimpleNamespace
 from azure.core.credentials import AccessToken
 from azureml.standin.service import token_of
 
+from rayrig._base.settings import resolve
 from rayrig._launchers import plan_for
-from rayrig._model.launch import Launch
-from rayrig._settings import resolve
+from rayrig._run.launch import Launch
 
 
 def planned(command=("true",), **settings):

@@ -8,11 +8,11 @@ import pytest
 from msgspec.structs import replace
 
 from rayrig import RayrigError
-from rayrig._launchers import Started, plan_for, visit
-from rayrig._model.launch import Launch
-from rayrig._model.record import Contact
+from rayrig._base.settings import resolve
+from rayrig._launchers import Started, clients, plan_for
+from rayrig._run.launch import Launch
+from rayrig._run.record import Contact
 from rayrig._session import access
-from rayrig._settings import resolve
 
 DRIVER, CLIENT = "head.invalid:6379", "ray://head.invalid:20001"
 
@@ -29,7 +29,7 @@ def test_ray_client_is_used_only_if_asked_for_or_needed(
             raise RayrigError("has another Python")
         return Started(record=None, environ={"RAY_ADDRESS": DRIVER})
 
-    monkeypatch.setattr(visit, "driver_node", lambda *_: SimpleNamespace(start=join))
+    monkeypatch.setattr(clients, "driver_node", lambda *_: SimpleNamespace(start=join))
     monkeypatch.setenv("RAYRIG_CLIENT", at_the_start)
     queued = plan_for(Launch.new(resolve({"on": "azureml", "compute": "cpu"}, "up"))).start(wait=False).record
     contact = Contact(addresses=(), ports=(), key="", secret="")

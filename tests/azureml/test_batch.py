@@ -8,7 +8,7 @@ import pytest
 from azureml.standin.jobs import HARSH, OVER, Nodes
 from support.running import until
 
-from rayrig._host import records
+from rayrig._run import records
 
 RUN = "rayrig run --on azureml --compute cpu --name batch --nodes 2"
 PROGRAM = """

@@ -15,11 +15,11 @@ from support.running import until
 import rayrig
 from ray_on_aml.core import Ray_On_AML
 from rayrig import RayrigError
-from rayrig._clusters import find as clusters
-from rayrig._host import records
-from rayrig._schedulers.azureml import logs, workspace
-from rayrig._schedulers.azureml.keys import KeyPair
-from rayrig._settings import resolve
+from rayrig._base.settings import resolve
+from rayrig._monitor import find as clusters
+from rayrig._providers.azureml import logs, workspace
+from rayrig._providers.azureml.keys import KeyPair
+from rayrig._run import records
 
 
 def test_throttling_and_passing_errors_are_outlasted(azure):

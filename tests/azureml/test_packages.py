@@ -13,11 +13,11 @@ from support.index import Index
 from ray_on_aml import _translation
 from ray_on_aml.core import Ray_On_AML
 from rayrig import RayrigError
-from rayrig._adapter.environment import ray_version
+from rayrig._base.settings import resolve
 from rayrig._launchers import plan_for
-from rayrig._model.launch import Launch
-from rayrig._schedulers.azureml import extras, recipe, resolver, vetting
-from rayrig._settings import resolve
+from rayrig._providers.azureml import extras, recipe, resolver, vetting
+from rayrig._ray.environment import ray_version
+from rayrig._run.launch import Launch
 
 OURS = "cp{0}{1}-cp{0}{1}-manylinux2014_x86_64".format(*sys.version_info)
 OLD = "cp38-cp38-manylinux2014_x86_64"

@@ -7,9 +7,9 @@ import pytest
 import requests
 from azureml.standin.service import handler_of
 
+from rayrig._base.settings import resolve
 from rayrig._launchers import plan_for
-from rayrig._model.launch import Launch
-from rayrig._settings import resolve
+from rayrig._run.launch import Launch
 
 _TYPES = {dict: "object", list: "array", str: "string", bool: "boolean", int: "integer"}
 _FREE = ("tags", "inputs", "outputs", "environmentVariables")  # their keys are the user's

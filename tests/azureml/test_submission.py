@@ -13,7 +13,8 @@ from azureml.sending import credential, ending, planned, sent
 from azureml.standin.service import token_of
 
 from rayrig import RayrigError
-from rayrig._schedulers.azureml import node, recipe, upload
+from rayrig._launchers import azureml_node
+from rayrig._providers.azureml import recipe, upload
 
 
 def test_by_default_five_nodes_get_our_versions_a_time_limit_and_room_for_objects(azure):
@@ -128,7 +129,7 @@ def test_the_upload_leaves_out_what_is_ignored_or_secret(azure, monkeypatch, rul
     Path("lib/loop").symlink_to("..")
     Path(".gitignore").write_bytes(rules)
     monkeypatch.setenv("RAYRIG_HOME", "state")
-    ours = {"_rayrig/boot.py", "_rayrig/brief.json", "_rayrig/rayrig.zip", ".amlignore"}
+    ours = {"_rayrig/boot.py", "_rayrig/manifest.json", "_rayrig/rayrig.zip", ".amlignore"}
     assert azure.code_of(sent(azure)).keys() == {"job.py", "lib/é b.py", "config.json", ".gitignore", *ours}
     assert azure.code_of(sent(azure, command=())).keys() == ours
 
@@ -170,9 +171,9 @@ def test_an_input_that_is_a_secret_or_a_clone_with_a_login_is_refused(azure, giv
 
 
 def test_a_notebooks_nodes_have_their_python_at_its_path_too(azure, tmp_path):
-    assert json.loads(azure.code_of(sent(azure, command=()))["_rayrig/brief.json"])["prefix"] == sys.prefix
+    assert json.loads(azure.code_of(sent(azure, command=()))["_rayrig/manifest.json"])["prefix"] == sys.prefix
     absent = tmp_path / "anaconda/envs/notebook"
-    with node._python_also_at(str(absent)), node._python_also_at(str(tmp_path)):
+    with azureml_node._python_also_at(str(absent)), azureml_node._python_also_at(str(tmp_path)):
         assert absent.samefile(sys.prefix) and not tmp_path.is_symlink()
     assert not absent.is_symlink()
 

@@ -8,7 +8,7 @@ import pytest
 from support import machines
 from support.running import Script, until
 
-from rayrig._host import processes
+from rayrig._base.host import processes
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import pytest
 
-from rayrig._adapter import interpreter
-from rayrig._adapter.environment import FIRST_RAY_WITH_TOKENS
+from rayrig._ray import interpreter
+from rayrig._ray.environment import FIRST_RAY_WITH_TOKENS
 
 HAS_TOKENS = interpreter.ours().ray_release >= FIRST_RAY_WITH_TOKENS
 INITS = """

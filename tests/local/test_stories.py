@@ -9,7 +9,7 @@ import psutil
 from support.replay import replayed
 from support.running import until
 
-from rayrig._host.run_log import Entry
+from rayrig._run.run_log import Entry
 
 TWICE = "sh -c 'echo RESULT $RAYRIG_ATTEMPT; [ $RAYRIG_ATTEMPT = 2 ] || exec sleep 600'"
 

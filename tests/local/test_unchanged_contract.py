@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from rayrig import _adapter
-from rayrig._adapter import environment, needs
-from rayrig._adapter.hooks import arguments, variables
-from rayrig._host.network import free_ports
+from rayrig import _ray
+from rayrig._base.host.network import free_ports
+from rayrig._ray import environment, needs
+from rayrig._ray.hooks import arguments, variables
 
 RAY = environment.ray_folder()
 NAMES = [(purpose, name) for purpose, names in needs.NEEDS.items() for name in names]
@@ -75,7 +75,7 @@ def test_each_private_name_that_we_import_is_listed():
     listed = {part for _, name in NAMES for part in re.split(r"\W+", name)}
     imports = [
         (node.module, alias.name)
-        for path in Path(_adapter.__file__).parent.rglob("*.py")
+        for path in Path(_ray.__file__).parent.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_text()))
         if isinstance(node, ast.ImportFrom) and re.match(r"ray\.(_|core)", node.module)
         for alias in node.names

@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from support.machines import PCI, device_folder
 from support.running import until
 
-from rayrig._host.network import free_ports
+from rayrig._base.host.network import free_ports
 
 
 def rayrig(*arguments):

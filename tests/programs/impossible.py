@@ -47,7 +47,7 @@ def an_await():
     async def main():
         await task.options(num_gpus=94).remote()
 
-    sys.modules["rayrig._adapter.hooks.waits"].PATIENCE = 0  # else it takes a minute
+    sys.modules["rayrig._ray.hooks.waits"].PATIENCE = 0  # else it takes a minute
     asyncio.run(main())
 
 

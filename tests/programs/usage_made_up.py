@@ -4,10 +4,10 @@ import math
 import random
 import sys
 
-from rayrig._agent.accounting import Accounting, totals_by_type
-from rayrig._host import records
-from rayrig._model.record import ClusterRecord
-from rayrig._model.status import ClusterStatus, GpuProcess, GpuUse, Holder, NodeStatus
+from rayrig._agent.head.accounting import Accounting, totals_by_type
+from rayrig._base.model.status import ClusterStatus, GpuProcess, GpuUse, Holder, NodeStatus
+from rayrig._run import records
+from rayrig._run.record import ClusterRecord
 
 START = 1_790_000_000.0
 GIB = 1 << 30

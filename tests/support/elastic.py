@@ -3,18 +3,18 @@
 import random
 from collections import Counter
 
-from rayrig._agent import events
-from rayrig._agent.members import Member
-from rayrig._agent.policy import Policy
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.ending import Ending
-from rayrig._model.failure import Failure
-from rayrig._model.launch import Launch
-from rayrig._model.node import Demand, Drain, Drained, GcsUp
-from rayrig._model.placement import Placement
-from rayrig._model.status import NodeStatus
-from rayrig._rendezvous.messages import Check, Checked, Join, Stop, Tenure, Up
-from rayrig._settings import Settings
+from rayrig._agent.policy import events
+from rayrig._agent.policy.lifecycle import Policy
+from rayrig._agent.policy.members import Member
+from rayrig._base.model.failure import Failure
+from rayrig._base.model.node import Demand, Drain, Drained, GcsUp
+from rayrig._base.model.placement import Placement
+from rayrig._base.model.status import NodeStatus
+from rayrig._base.settings import Settings
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import Outcome
+from rayrig._transport.tcp.messages import Check, Checked, HoldingJob, Join, Stop, Up
 
 STATUS = NodeStatus(host="", address="", cpus=1, memory=1)
 GONE = Failure(phase="run", host="somewhere", cause="gone")
@@ -32,7 +32,7 @@ class Site:
         self.policy = Policy(
             AgentSpec.of(Launch.new(Settings(**options), command=("job",)), placement=placement), "n0", 0
         )
-        self.calls, self.actions, self.ending = Counter(), [], None
+        self.calls, self.actions, self.outcome = Counter(), [], None
         self.queued, self.held = {}, {}  # by launch: when it starts, and its nodes; by job: its hosts
         self.refusal = self.shrink_trouble = None
         self.added_nodes_fit = True
@@ -72,8 +72,8 @@ class Site:
         for host in hosts:
             is_first, left = host == hosts[0], self._limit if launch else None
             shape = {"nodes": len(hosts), "is_first": is_first, "can_shrink": self._is_slurm, "seconds_left": left}
-            tenure = Tenure(job=job, node=host, launch=launch, **shape)
-            self._news.append(events.Joined(Member(Join(host=host, machine=host, added=bool(launch), tenure=tenure))))
+            held_by = HoldingJob(job=job, node=host, launch=launch, **shape)
+            self._news.append(events.Joined(Member(Join(host=host, machine=host, added=bool(launch), held_by=held_by))))
 
     def _demand(self):
         """Work stays where it is."""
@@ -117,12 +117,12 @@ class Site:
                 return [events.Lost(members.present[name], GONE, stays=True) for name in names]
             case events.Send(Member(is_leaving=True) as member, Stop()):
                 assert member.name not in self.busy or member.name in self._draining
-                if member.join.tenure.is_first:
-                    assert self.held.pop(member.join.tenure.job).isdisjoint(members.present)
+                if member.join.held_by.is_first:
+                    assert self.held.pop(member.join.held_by.job).isdisjoint(members.present)
             case events.Shrink(job, nodes):
                 assert members.present.keys().isdisjoint(nodes)
                 self.held.get(job, set()).difference_update(() if self.shrink_trouble else nodes)
                 return [events.Shrunk(self.shrink_trouble)]
-            case Ending():
-                self.ending = action
+            case Outcome():
+                self.outcome = action
         return None

@@ -9,15 +9,16 @@ import typing
 
 import msgspec
 
-from rayrig._agent import events, journal
-from rayrig._agent.members import Member
-from rayrig._agent.policy import Policy
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.launch import Launch
-from rayrig._model.placement import Placement
-from rayrig._model.record import ClusterRecord
-from rayrig._rendezvous.messages import Join, Watch
-from rayrig._settings import Settings
+from rayrig._agent.head import journal
+from rayrig._agent.policy import events
+from rayrig._agent.policy.lifecycle import Policy
+from rayrig._agent.policy.members import Member
+from rayrig._base.model.placement import Placement
+from rayrig._base.settings import Settings
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.launch import Launch
+from rayrig._run.record import ClusterRecord
+from rayrig._transport.tcp.messages import Join, Watch
 
 KINDS = {kind.__name__: kind for kind in typing.get_args(events.Event)}
 

@@ -5,23 +5,24 @@ from collections import Counter
 
 from hypothesis import strategies as st
 
-from rayrig._agent import events, journal
-from rayrig._agent.members import Member
-from rayrig._agent.policy import Policy
-from rayrig._links.messages import Unstarted
-from rayrig._model import recovery
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.ending import SIGNAL_LAG, Ending
-from rayrig._model.failure import Failure
-from rayrig._model.gpu import Gpu
-from rayrig._model.launch import Launch
-from rayrig._model.node import Demand, GcsUp, Pending
-from rayrig._model.placement import Placement
-from rayrig._model.record import ClusterRecord
-from rayrig._model.shape import Shape
-from rayrig._model.status import NodeStatus
-from rayrig._rendezvous.messages import Check, Checked, HealthCheck, Join, SendLogs, Stop, StopProgram, Up, Watch
-from rayrig._settings import Settings
+from rayrig._agent.head import journal
+from rayrig._agent.policy import events
+from rayrig._agent.policy.lifecycle import Policy
+from rayrig._agent.policy.members import Member
+from rayrig._base.model.failure import Failure
+from rayrig._base.model.gpu import Gpu
+from rayrig._base.model.node import Demand, GcsUp, Pending
+from rayrig._base.model.placement import Placement
+from rayrig._base.model.ray_config import RayConfig
+from rayrig._base.model.status import NodeStatus
+from rayrig._base.settings import Settings
+from rayrig._run import recovery
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import SIGNAL_LAG, Outcome
+from rayrig._run.record import ClusterRecord
+from rayrig._transport.stdio.messages import Unstarted
+from rayrig._transport.tcp.messages import Check, Checked, HealthCheck, Join, SendLogs, Stop, StopProgram, Up, Watch
 
 TIMES = int(os.environ.get("TIMES_THE_EXAMPLES", "1"))  # for a long search
 TIMEOUT = 100
@@ -42,7 +43,7 @@ class World:
         self.policy = Policy(self.spec, "n0", self.now)
         self.members, self.told_to_start, self.up = {}, {}, set()
         self.clients, self.askers, self.actions = {}, set(), []
-        self.gone, self.ending, self.address = set(), None, None
+        self.gone, self.outcome, self.address = set(), None, None
         self.asked, self.recalled, self.faults, self.is_running = {}, set(), {}, False
         self.errors, self.baselines = Counter(), {}  # of each node's one GPU, now and as its agent remembers
         self.lag = SIGNAL_LAG if job else 0
@@ -72,20 +73,20 @@ class World:
                     self.askers.remove(asker)
                 case events.Run() | events.RunOn():
                     settings, wanted = self.spec.settings, len(self.hosts) - self.spec.settings.spares
-                    assert not self.ending and self.members[0] in self.up
+                    assert not self.outcome and self.members[0] in self.up
                     assert len(self.all(events.Run)) <= self.policy.attempt <= settings.restarts + 1
                     assert self.is_running == isinstance(action, events.RunOn)
                     own = [member for member in self.up if not member.join.added]
                     assert len(self.up) >= settings.min_nodes if settings.min_nodes else len(own) == wanted
                     assert len(own) <= wanted
                     self.is_running = True
-                case Ending():
-                    assert self.ending is None
-                    self.ending = action
+                case Outcome():
+                    assert self.outcome is None
+                    self.outcome = action
 
     @property
     def is_requeued(self):
-        return bool(self.ending) and is_requeued(self.policy, self.ending, self.now)
+        return bool(self.outcome) and is_requeued(self.policy, self.outcome, self.now)
 
     def all(self, kind):
         return [action for action in self.actions if isinstance(action, kind)]
@@ -147,7 +148,7 @@ class World:
 
     def end_command(self, status):
         if self.is_running:
-            self.tell(events.CommandEnded(Ending.of_command(status)))
+            self.tell(events.CommandEnded(Outcome.of_command(status)))
 
     def stop_attempt(self, _=0):
         self.tell(events.AttemptStopped())
@@ -183,10 +184,10 @@ class World:
     def stop(self, number):
         self.tell(StopProgram(f"p{number}") if number else Stop())
 
-    def reshape(self, _):
+    def reconfigure(self, _):
         if self.policy.phase == "run":
             self.up, self.told_to_start, self.address = set(), {}, None
-            self.tell(events.Reshaped(Shape(sizes={"num_cpus": 1})))
+            self.tell(events.Reconfigured(RayConfig(sizes={"num_cpus": 1})))
 
     def block(self, number):
         self.tell(Demand(pending=(NEVER,), stuck={f"p{number}": NEVER}, busy=True))
@@ -207,11 +208,11 @@ class World:
         return self
 
 
-def is_requeued(policy, ending, now, was_signalled=False):
+def is_requeued(policy, outcome, now, was_signalled=False):
     """As the head decides it."""
     counts = {"number": policy.attempt, "restarts": policy._settings.restarts}
     record = ClusterRecord(name="x", state="running", provider="slurm", created_at=0, started_at=0, **counts)
-    concluded = policy.concluded(record, ending, now, was_signalled=was_signalled)
+    concluded = policy.concluded(record, outcome, now, was_signalled=was_signalled)
     return isinstance(recovery.decide(concluded, recovery.Observation.of_a_gone_head(0)), recovery.Requeue)
 
 
@@ -220,9 +221,9 @@ def at_work(world):
 
 
 def until_it_ends(world, seconds):
-    while not world.ending and world.now < seconds:
+    while not world.outcome and world.now < seconds:
         world.pass_time(1)
-    return world.ending
+    return world.outcome
 
 
 def steps(names):

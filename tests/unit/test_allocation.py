@@ -5,12 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrig import RayrigError
-from rayrig._allocation import detect, without_ranks
-from rayrig._allocation.descent import Ancestor, Descent
-from rayrig._allocation.hostlist import expand_counts, expand_hosts
-from rayrig._allocation.ranks import HYDRA_ADDRESS
-from rayrig._allocation.slurm import parse_gpus
-from rayrig._units import MIB
+from rayrig._base.hostlist import expand_counts, expand_hosts
+from rayrig._base.units import MIB
+from rayrig._providers.allocation import detect, without_ranks
+from rayrig._providers.descent import Ancestor, Descent
+from rayrig._providers.ranks import HYDRA_ADDRESS
+from rayrig._providers.slurm import parse_gpus
 
 BATCH = {"SLURM_JOB_ID": "7", "SLURM_JOB_NODELIST": "n[08-10]", "SLURM_CPUS_ON_NODE": "4", "SLURM_MEM_PER_CPU": "500"}
 TASK = {

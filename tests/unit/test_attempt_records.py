@@ -4,22 +4,22 @@ import pytest
 from msgspec.structs import replace
 from support.world import FAILURE
 
-from rayrig._clusters.find import claim
-from rayrig._host import records
+from rayrig._base.model.placement import Placement
+from rayrig._base.settings import Settings
 from rayrig._launchers import here
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.ending import Ending
-from rayrig._model.launch import Launch
-from rayrig._model.placement import Placement
-from rayrig._model.record import ClusterRecord
-from rayrig._settings import Settings
+from rayrig._monitor.find import claim
+from rayrig._run import records
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import Outcome
+from rayrig._run.record import ClusterRecord
 
 
 def test_a_requeue_counts_as_an_attempt_only_if_there_was_one():
     record = ClusterRecord(name="x", state="running", provider="slurm", created_at=0, restarts=2)
-    again = record.run_again(Ending(125, "node-lost"), 1.5)
-    queued = again.ended(Ending(124, "time-limit"), is_provisional=True).requeued(1).requeued(2)
-    assert again.may_follow(record.ended(Ending(125, "node-lost"))) and not record.may_follow(again)
+    again = record.run_again(Outcome(125, "node-lost"), 1.5)
+    queued = again.ended(Outcome(124, "time-limit"), is_provisional=True).requeued(1).requeued(2)
+    assert again.may_follow(record.ended(Outcome(125, "node-lost"))) and not record.may_follow(again)
     assert (queued.number, [(it.reason, it.gpu_hours) for it in queued.attempts]) == (
         3,
         [("node-lost", 1.5), ("time-limit", None)],
@@ -58,7 +58,7 @@ def run_in_a_script(monkeypatch, requeues, reason, *command, seed="", **options)
     placement = Placement(provider="slurm", job_id="7", attempt=requeues, scheduler_client=("ask",))
     spec = here._recorded(AgentSpec.of(Launch.new(Settings(**options), command=command), placement=placement), ())
     record = claim(spec.record, must_be_stored=True)
-    records.save(record.ended(Ending(0, reason), started_at=1, is_provisional=reason != "finished"))
+    records.save(record.ended(Outcome(0, reason), started_at=1, is_provisional=reason != "finished"))
     return record.name, record.number
 
 

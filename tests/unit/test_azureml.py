@@ -11,12 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from rayrig import RayrigError, _allocation
-from rayrig._adapter.environment import ray_version
-from rayrig._allocation import azureml
-from rayrig._model.record import Attempt
-from rayrig._schedulers.azureml import boot, brief, config, extras, logs, recipe
-from rayrig._settings import resolve
+from rayrig import RayrigError
+from rayrig._base.settings import resolve
+from rayrig._providers import allocation, azureml
+from rayrig._providers.azureml import boot, config, extras, logs, manifest, recipe
+from rayrig._ray.environment import ray_version
+from rayrig._run.record import Attempt
 
 JOB = {"AZUREML_RUN_ID": "job_1"}
 MPI = {**JOB, "OMPI_COMM_WORLD_RANK": "3", "OMPI_COMM_WORLD_SIZE": "4"}
@@ -35,7 +35,7 @@ LAB = config.Address("sub", "group", "lab")
     ],
 )
 def test_a_rank_knows_its_place_and_its_head(environ, head):
-    placement = _allocation.detect(environ)
+    placement = allocation.detect(environ)
     assert (placement.provider, placement.rank, placement.size, placement.head_hint) == ("azureml", 3, 4, head)
 
 
@@ -49,7 +49,7 @@ def test_a_rank_knows_its_place_and_its_head(environ, head):
 )
 def test_half_a_distribution_is_an_error(environ, missing):
     with pytest.raises(RayrigError, match=f"but {missing} is not"):
-        _allocation.detect(environ)
+        allocation.detect(environ)
 
 
 def test_rays_note_counts_only_while_something_listens_there(tmp_path):
@@ -242,7 +242,7 @@ def test_without_the_sdk_nodes_work_and_submitting_names_the_extra():
     code = """
 import sys
 sys.modules["azure"] = None
-import ray_on_aml.core, rayrig._schedulers.azureml.node, rayrig._cli
+import ray_on_aml.core, rayrig._launchers.azureml_node, rayrig._cli
 sys.argv = ["rayrig", "run", "--on", "azureml", "--", "true"]
 rayrig._cli.main()
 """
@@ -273,6 +273,6 @@ def test_the_output_is_rank_0s_under_any_of_the_services_names(monkeypatch, caps
 @pytest.mark.parametrize("count", [0, 1, 200])
 def test_earlier_attempts_travel_in_tags_that_the_service_takes(count):
     attempts = tuple(Attempt(hosts=("a", "b"), reason="stalled", gpu_hours=float(hours)) for hours in range(count))
-    tags = brief.tags_for_earlier(attempts)
+    tags = manifest.tags_for_earlier(attempts)
     assert all(len(value) <= 5000 for value in tags.values())
-    assert brief.earlier_attempts_in({brief.KIND_TAG: "batch", **tags}) == attempts
+    assert manifest.earlier_attempts_in({manifest.KIND_TAG: "batch", **tags}) == attempts

@@ -10,8 +10,8 @@ import pytest
 from ray_on_aml import _arguments, _translation
 from ray_on_aml.core import Ray_On_AML
 from rayrig import RayrigError, spark
-from rayrig._schedulers.azureml import usual_ports
-from rayrig._settings import resolve
+from rayrig._base.settings import resolve
+from rayrig._providers.azureml import usual_ports
 
 WS = SimpleNamespace(subscription_id="sub", resource_group="group", name="lab")
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 from support.machines import MI210, PCI, write
 
-from rayrig._model.launch import Launch
+from rayrig._run.launch import Launch
 
 
 def rayrig(*arguments, **environ):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from programs import doctor_packages
 from support import machines
 
+from rayrig._base.errors import RayrigError
 from rayrig._doctor.compat.knowledge import knowledge
 from rayrig._doctor.compat.stack import product_named, typed
 from rayrig._doctor.compat.verdict import judge
-from rayrig._errors import RayrigError
 from rayrig._gpus.products import AMD_PRODUCTS
 
 FIRST = {"gpu": "mi300x", "rocm": "6.4.1", "torch": "2.6.0", "ray": "2.48.0.post0", "python": "3.12"}

@@ -1,8 +1,8 @@
 import pytest
 
-from rayrig._adapter.demand import judge
-from rayrig._adapter.requests import Capacity, Request
-from rayrig._adapter.stuck import Wait, Waiter, Work, blocked
+from rayrig._ray.demand.pending import judge
+from rayrig._ray.demand.requests import Capacity, Request
+from rayrig._ray.demand.stuck import Wait, Waiter, Work, blocked
 
 NODES = [Capacity({"CPU": 8, "GPU": 4, "accelerator_type:MI210": 1}, {"zone": "a"}), Capacity({"CPU": 32}, {})]
 

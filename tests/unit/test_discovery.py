@@ -4,11 +4,11 @@ from types import SimpleNamespace
 import pytest
 from support.machines import MACHINES, MI210, PCI, Card, unpack, write
 
+from rayrig._base.settings import Settings
+from rayrig._base.units import GIB
 from rayrig._gpus import amd, nvidia
 from rayrig._gpus.inventory import in_slot_order, take_inventory
 from rayrig._gpus.products import nvidia_ray_type
-from rayrig._settings import Settings
-from rayrig._units import GIB
 
 
 @pytest.fixture

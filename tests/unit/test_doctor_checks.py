@@ -13,6 +13,7 @@ from programs import doctor_packages
 from support import machines
 from support.running import PROGRAMS, REPOSITORY, has_ended, until
 
+from rayrig._base.settings import Settings
 from rayrig._doctor.checks import devices, masks, packages, pytorch, resources, surroundings
 from rayrig._doctor.machine import Machine
 from rayrig._doctor.probe import Outcome, Probe
@@ -20,7 +21,6 @@ from rayrig._doctor.proof import judging, transports
 from rayrig._doctor.proof.witness import GpuTestimony
 from rayrig._gpus import nvidia
 from rayrig._gpus.torch_build import TorchBuild
-from rayrig._settings import Settings
 
 ROCR, HIP, CUDA = (f"{runtime}_VISIBLE_DEVICES" for runtime in ("ROCR", "HIP", "CUDA"))
 NOSET = "RAY_EXPERIMENTAL_NOSET_"

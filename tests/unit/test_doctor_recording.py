@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from programs import doctor_packages
 from support import machines
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
+from rayrig._base.model.gpu import Hidden, Inventory
+from rayrig._base.settings import Settings
 from rayrig._gpus import amd, recording
 from rayrig._gpus.inventory import select, take_inventory
-from rayrig._model.gpu import Hidden, Inventory
-from rayrig._settings import Settings
 
 ANY_FIXTURES = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 

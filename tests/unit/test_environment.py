@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from rayrig._adapter import environment, interpreter, jobs
-from rayrig._adapter.hooks import job, this_node
+from rayrig._ray import environment, interpreter, jobs
+from rayrig._ray.hooks import job, this_node
 
 PYTHON = interpreter.ours()
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 import ray
 
-from rayrig._adapter.hooks import pools
+from rayrig._ray.hooks import pools
 
 MODULES = {
     "torch": "class Module: pass",

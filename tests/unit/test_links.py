@@ -9,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrig import RayrigError
-from rayrig._host import origin, records
+from rayrig._base.host import origin
+from rayrig._base.settings import Settings, resolve
 from rayrig._launchers.direct import Direct
-from rayrig._links import contents, messages, shells
-from rayrig._model.agent_spec import AgentSpec, Shell
-from rayrig._model.launch import Launch
-from rayrig._settings import Settings, resolve
+from rayrig._run import records
+from rayrig._run.agent_spec import AgentSpec, Shell
+from rayrig._run.launch import Launch
+from rayrig._transport.folder import contents
+from rayrig._transport.stdio import messages, shells
 
 RULES = contents.Rules(1 << 20, 100, "Send less.")
 # A queued job holds this; it must open in every later release.

@@ -7,17 +7,17 @@ from hypothesis import strategies as st
 from support.replay import replayed
 from support.world import FAILURE, JOB, TIMEOUT, TIMES, World, at_work, is_requeued, play, steps, until_it_ends
 
-from rayrig._agent import events
-from rayrig._agent.clock import REQUEUE_SECONDS
-from rayrig._agent.policy import ANSWER_SECONDS
-from rayrig._host.run_log import Entry
-from rayrig._model.ending import Ending
-from rayrig._model.node import Demand
-from rayrig._model.placement import JobNews
-from rayrig._model.record import ClusterRecord
+from rayrig._agent.policy import events
+from rayrig._agent.policy.clock import REQUEUE_SECONDS
+from rayrig._agent.policy.lifecycle import ANSWER_SECONDS
+from rayrig._base.model.node import Demand
+from rayrig._base.model.placement import JobNews
+from rayrig._run.outcome import Outcome
+from rayrig._run.record import ClusterRecord
+from rayrig._run.run_log import Entry
 
 PROGRESS = ["join", "come_back", "answer", "start_gcs", "start", "stop_attempt"]
-TROUBLE = ["lose", "kill", "lose_ray", "declare_dead", "fail_to_start", "wait", "end_command", "reshape", "stop"]
+TROUBLE = ["lose", "kill", "lose_ray", "declare_dead", "fail_to_start", "wait", "end_command", "reconfigure", "stop"]
 TROUBLE += ["break_a_gpu"]
 
 
@@ -37,11 +37,11 @@ def test_attempts_are_counted_each_has_its_nodes_and_every_wait_ends(world, roun
         world.bring_up()
     for _ in range(12):
         world.pass_time(TIMEOUT)
-    assert world.ending or world.policy.phase == "run"
+    assert world.outcome or world.policy.phase == "run"
     assert len(world.all(events.RunAgain)) == world.policy.attempt - 1 <= world.spec.settings.restarts
     if world.is_requeued:
-        assert world.ending.reason in ("node-lost", "time-limit") and world.policy.may_run_again
-    if world.ending and world.ending.status == 0:
+        assert world.outcome.reason in ("node-lost", "time-limit") and world.policy.may_run_again
+    if world.outcome and world.outcome.status == 0:
         assert ("end_command", 0) in [step for chosen in rounds for step in chosen]
 
 
@@ -61,7 +61,7 @@ def test_a_command_that_fails_of_an_added_nodes_loss_runs_again(is_lost_first):
     world.join(1), world.start(1)
     for step in (lambda: world.kill(1), lambda: world.end_command(1))[:: 1 if is_lost_first else -1]:
         step()
-    assert [it.ending.reason for it in world.all(events.StopAttempt)] == ["node-lost"]
+    assert [it.outcome.reason for it in world.all(events.StopAttempt)] == ["node-lost"]
 
 
 def test_a_spare_is_preferred_to_a_node_that_has_failed_and_that_to_the_queue():
@@ -76,8 +76,8 @@ def test_a_spare_is_preferred_to_a_node_that_has_failed_and_that_to_the_queue():
     world.stop_attempt()
     world.recalled.clear()
     world.answer(0)
-    ending = until_it_ends(world, world.now + ANSWER_SECONDS + 1)
-    assert (ending.reason, world.is_requeued, world.policy.at_fault) == ("node-lost", True, {"n1"})
+    outcome = until_it_ends(world, world.now + ANSWER_SECONDS + 1)
+    assert (outcome.reason, world.is_requeued, world.policy.at_fault) == ("node-lost", True, {"n1"})
     assert world.policy.attempt == 3
 
 
@@ -95,7 +95,7 @@ def test_a_node_that_comes_after_a_spare_has_taken_its_place_is_the_new_spare():
 def test_a_node_where_ray_no_longer_starts_costs_two_attempts_and_is_then_avoided(rank, hangs):
     world = World(2, job=JOB, restarts=20).bring_up()
     world.lose_ray(1)
-    while not world.ending:
+    while not world.outcome:
         world.stop_attempt()
         world.come_back(1)
         world.answer(0)
@@ -119,7 +119,7 @@ def test_a_host_that_does_not_come_to_a_later_attempt_is_avoided(step):
 
 def test_a_frozen_host_that_has_caused_a_stall_is_avoided():
     world = World(2, job=JOB, restarts=5).bring_up()
-    world.tell(events.StacksShown(Ending(125, "stalled")))
+    world.tell(events.StacksShown(Outcome(125, "stalled")))
     world.stop_attempt()
     world.answer(0)
     assert until_it_ends(world, 500) and (world.is_requeued, world.policy.at_fault) == (True, {"n1"})
@@ -128,15 +128,15 @@ def test_a_frozen_host_that_has_caused_a_stall_is_avoided():
 @pytest.mark.parametrize("how", ["scancel", "down"])
 def test_a_job_that_is_cancelled_as_it_ends_is_not_requeued(how):
     world = World(job=JOB, restarts=1).bring_up()
-    ending = until_it_ends(world, 2000)
+    outcome = until_it_ends(world, 2000)
     if how == "down":
         world.stop(0)
-    assert not is_requeued(world.policy, ending, world.now, was_signalled=how == "scancel")
+    assert not is_requeued(world.policy, outcome, world.now, was_signalled=how == "scancel")
     is_cancelled = world.policy.is_cancelled(world.now, was_signalled=how == "scancel")
     record = ClusterRecord(name="x", state="running", provider="slurm", created_at=0, restarts=1)
-    assert record.ended(ending).is_owed_a_restart
-    assert not record.ended(ending, is_cancelled=is_cancelled).is_owed_a_restart
-    assert is_requeued(world.policy, ending, 1000, was_signalled=True) == (how == "scancel")  # the limit's signal
+    assert record.ended(outcome).is_owed_a_restart
+    assert not record.ended(outcome, is_cancelled=is_cancelled).is_owed_a_restart
+    assert is_requeued(world.policy, outcome, 1000, was_signalled=True) == (how == "scancel")  # the limit's signal
 
 
 def test_a_job_asks_for_its_requeue_before_the_grace_time_is_over():
@@ -152,7 +152,7 @@ def test_a_command_that_was_warned_has_not_finished_whatever_it_says(restarts, s
     world = World(job=JOB, restarts=restarts, warn_signal="USR1", warn_before=20).bring_up()
     until_it_ends(world, 982)
     world.end_command(status)
-    assert world.ending[:2] == (told, "time-limit")
+    assert world.outcome[:2] == (told, "time-limit")
 
 
 def test_a_warning_is_forgotten_once_the_job_has_outlived_a_limit_that_was_raised():
@@ -161,7 +161,7 @@ def test_a_warning_is_forgotten_once_the_job_has_outlived_a_limit_that_was_raise
     world.tell(JobNews(ends_at=5000))
     assert world.policy.clock.has_warned and not until_it_ends(world, 1100)
     world.end_command(0)
-    assert world.ending == (0, "finished", None)
+    assert world.outcome == (0, "finished", None)
 
 
 def test_with_fewer_nodes_allowed_a_spare_joins_the_attempt_that_is_running():
@@ -180,8 +180,8 @@ def test_our_own_time_limit_is_for_each_attempt():
 
 def test_a_job_leaves_before_its_limit_only_while_it_may_run_again():
     world = World(job=JOB, restarts=1, warn_signal="USR1", warn_before=100).bring_up()
-    ending = until_it_ends(world, 2000)
-    assert (world.now, ending.status, world.is_requeued) == (1000 - REQUEUE_SECONDS, 124, True)
+    outcome = until_it_ends(world, 2000)
+    assert (world.now, outcome.status, world.is_requeued) == (1000 - REQUEUE_SECONDS, 124, True)
     assert world.all(events.Warn) == [events.Warn(world.now)]
     assert until_it_ends(World(job=JOB).bring_up(), 2000) is None
 
@@ -203,9 +203,9 @@ def test_a_run_that_was_warned_of_preemption_is_cut_short_whatever_its_status(si
     assert world.all(events.Warn) == [events.Warn(60)]
     world.tell(Demand(has_heard=heard))
     world.end_command(0)
-    assert (world.ending.reason, world.ending.status == 0) == (reason, reason == "finished")
+    assert (world.outcome.reason, world.outcome.status == 0) == (reason, reason == "finished")
     assert world.is_requeued == (reason == "preempted")
-    assert not is_requeued(world.policy, Ending(143, "cancelled"), world.now)
+    assert not is_requeued(world.policy, Outcome(143, "cancelled"), world.now)
 
 
 def test_silence_is_a_stall_and_a_suspended_job_is_not():
@@ -218,5 +218,5 @@ def test_silence_is_a_stall_and_a_suspended_job_is_not():
         world.now += 1
         world.tell(events.Tick(99))
     (shown,) = world.all(events.ShowStacks)
-    world.tell(events.StacksShown(shown.ending))
-    assert (world.ending.status, world.ending.reason) == (125, "stalled")
+    world.tell(events.StacksShown(shown.outcome))
+    assert (world.outcome.status, world.outcome.reason) == (125, "stalled")

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import machines
 
+from rayrig._base.model.gpu import CUDA, HIP, ROCR
 from rayrig._gpus import amd, masks
-from rayrig._model.gpu import CUDA, HIP, ROCR
 
 UUIDS = [f"GPU-{0xABC0 + n:04x}{n:012x}" for n in range(8)]
 subsets = st.lists(st.integers(0, 7), unique=True)

@@ -14,22 +14,21 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayrig import RayrigError, _allocation, _schedulers
-from rayrig._agent import shares
-from rayrig._allocation import flux, pbs
-from rayrig._allocation.descent import Ancestor, Descent
+from rayrig import RayrigError
+from rayrig._agent.policy import shares
+from rayrig._base.model.placement import Grant
+from rayrig._base.settings import Settings
+from rayrig._base.units import GIB
 from rayrig._doctor.checks import surroundings
-from rayrig._launchers import here
-from rayrig._links import shells
-from rayrig._links.reverse_connection import ReverseConnection
-from rayrig._model.launch import Launch
-from rayrig._model.placement import Grant
-from rayrig._model.record import Route
-from rayrig._rendezvous.messages import Join
-from rayrig._schedulers import qsub, sge
-from rayrig._schedulers.pbs import state_of
-from rayrig._settings import Settings
-from rayrig._units import GIB
+from rayrig._launchers import here, job_shells
+from rayrig._providers import allocation, flux, pbs, qsub, schedulers
+from rayrig._providers.descent import Ancestor, Descent
+from rayrig._providers.pbs.scheduler import state_of
+from rayrig._providers.sge import scheduler as sge
+from rayrig._run.launch import Launch
+from rayrig._run.record import Route
+from rayrig._transport.stdio.reverse_connection import ReverseConnection
+from rayrig._transport.tcp.messages import Join
 
 PBS = {"PBS_JOBID": "7.pbs", "PBS_NODEFILE": "hosts", "PBS_TASKNUM": "1", "PBS_NODENUM": "0"}
 SGE = {"JOB_ID": "7", "NHOSTS": "2", "PE": "mpi", "PE_HOSTFILE": "pe", "SGE_TASK_ID": "undefined"}
@@ -55,7 +54,7 @@ def scripted(tmp_path, monkeypatch):
 
 
 def detect(environ):
-    return _allocation.detect({"PATH": os.environ["PATH"], **environ}, Descent([]))
+    return allocation.detect({"PATH": os.environ["PATH"], **environ}, Descent([]))
 
 
 def cpus(placement):
@@ -116,7 +115,7 @@ def test_without_qstat_no_host_gets_more_than_the_job_has(scripted):
 
 @pytest.mark.parametrize(("threads", "is_removed"), [("8", True), ("2", False)])
 def test_only_pbss_own_number_of_threads_is_removed(threads, is_removed):
-    changes = _allocation.without_ranks(PBS | {"NCPUS": "8", "OMP_NUM_THREADS": threads})
+    changes = allocation.without_ranks(PBS | {"NCPUS": "8", "OMP_NUM_THREADS": threads})
     assert ("OMP_NUM_THREADS" in changes) == is_removed
 
 
@@ -143,7 +142,7 @@ def test_only_ranks_without_a_mask_are_held_to_the_number_of_gpus(masks, expecte
 )
 def test_a_script_starts_the_others_the_schedulers_way(job, start):
     placement = detect(job | {"RANK": "0", "WORLD_SIZE": "16", "MASTER_ADDR": "a"})
-    first, others, _ = shells.of_allocation(placement, Settings())
+    first, others, _ = job_shells.of_allocation(placement, Settings())
     assert (placement.rank, first, cpus(placement)["a"], cpus(placement)["b"]) == (None, None, 8, 4)
     assert " ".join(others[0].argv).startswith(start)
 
@@ -191,7 +190,7 @@ def test_a_reverse_connection_lets_in_no_other_caller_and_falls_back():
 
 
 def prepared(on, **settings):
-    return _schedulers.named(on).prepare(Launch.new(Settings(on=on, **settings), "job", command=("true",)), "job")
+    return schedulers.named(on).prepare(Launch.new(Settings(on=on, **settings), "job", command=("true",)), "job")
 
 
 @pytest.mark.parametrize(
@@ -271,18 +270,18 @@ def test_pbs_is_asked_about_jobs_in_its_queue_its_history_and_neither(scripted):
         esac; done; exit ${{failed-0}}""",
     )
     routes = [Route(job_id=f"{job}.p") for job in (1, 2, 3)]
-    states = _schedulers.named("pbs").states(routes)
+    states = schedulers.named("pbs").states(routes)
     assert [(it.phase, it.outcome.exit_status) for it in states] == [("queued", None), ("over", 0), ("over", None)]
     assert "busy" in states[0].news
     scripted("qstat", "echo 'qstat: cannot connect to server p (errno=15010)' >&2; exit 1")
-    assert {it.phase for it in _schedulers.named("pbs").states(routes)} == {"unknown"}
+    assert {it.phase for it in schedulers.named("pbs").states(routes)} == {"unknown"}
 
 
 def test_pbs_cancels_and_signals(scripted):
     for name in ("qdel", "qsig"):
         scripted(name, f'echo {name} "$@" >>asked')
     for signal in ("SIGUSR1", None):
-        _schedulers.named("pbs").cancel(Route(job_id="7.p"), signal)
+        schedulers.named("pbs").cancel(Route(job_id="7.p"), signal)
     assert Path("asked").read_text() == "qsig -s SIGUSR1 7.p\nqdel 7.p\n"
 
 
@@ -344,4 +343,4 @@ def test_a_submitted_job_that_has_got_one_host_is_not_divided(monkeypatch):
 def test_a_launcher_outside_our_container_counts():
     rank = PBS | {"PATH": os.environ["PATH"], "OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}
     line = [Ancestor("rayrig", rank), Ancestor("mpirun"), Ancestor("pbs_mom")]
-    assert _allocation.detect(rank, Descent(line)).rank == 1
+    assert allocation.detect(rank, Descent(line)).rank == 1

@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.world import NEVER, TIMEOUT, TIMES, World, play, steps
 
-from rayrig._agent import events, watchdogs
-from rayrig._model.ending import ENDING_SIGNALS, Ending
-from rayrig._model.node import Demand, Pending
-from rayrig._rendezvous.messages import Reshape, Watch
+from rayrig._agent.policy import events, watchdogs
+from rayrig._base.model.node import Demand, Pending
+from rayrig._run.outcome import ENDING_SIGNALS, Outcome
+from rayrig._transport.tcp.messages import Reconfigure, Watch
 
 HARMLESS = ["join", "start_gcs", "start", "ask_for_logs", "send_logs", "visit", "block"]
-HARMFUL = ["reshape", "lose", "kill", "declare_dead", "fail_to_start", "join_with_another_ray", "wait", "stop"]
+HARMFUL = ["reconfigure", "lose", "kill", "declare_dead", "fail_to_start", "join_with_another_ray", "wait", "stop"]
 
 
 @st.composite
@@ -29,9 +29,9 @@ def test_the_command_starts_only_with_its_nodes_no_ending_is_a_success_and_every
     play(world, chosen)
     for _ in range(2):
         world.pass_time(TIMEOUT)
-    assert world.ending or world.policy.phase == "run"
+    assert world.outcome or world.policy.phase == "run"
     assert not world.askers
-    assert world.ending is None or world.ending.status != 0
+    assert world.outcome is None or world.outcome.status != 0
 
 
 @given(worlds(), steps(HARMLESS), st.lists(st.tuples(st.sampled_from(["block", "visit", "wait"]), st.integers(0, 3))))
@@ -39,7 +39,7 @@ def test_requests_and_other_programs_faults_neither_delay_nor_end_the_command(wo
     play(world, before)
     assert world.bring_up().all(events.Run)
     play(world, during)
-    assert world.ending is None
+    assert world.outcome is None
 
 
 @given(st.lists(st.tuples(st.sampled_from(["block", "wait", "stop"]), st.integers(1, 3)), max_size=40))
@@ -59,13 +59,13 @@ def test_a_client_is_ended_only_by_its_own_fault_or_by_name(chosen):
     st.booleans(),
 )
 def test_status_0_only_if_the_command_ran_to_its_own_end(status, signals, is_scheduled):
-    ending = Ending.of_command(status).in_light_of(signals, is_scheduled=is_scheduled)
-    assert (ending.status == 0) == (ending.reason == "finished")
-    assert status in (0, ending.status)
+    outcome = Outcome.of_command(status).in_light_of(signals, is_scheduled=is_scheduled)
+    assert (outcome.status == 0) == (outcome.reason == "finished")
+    assert status in (0, outcome.status)
     if signals.get(signal.SIGTERM, -9) >= -is_scheduled or any(seconds >= 0 for seconds in signals.values()):
-        assert ending.reason == "cancelled"
+        assert outcome.reason == "cancelled"
     elif not signals:
-        assert ending.status == status
+        assert outcome.status == status
 
 
 def test_a_blocked_command_ends_with_one_error_and_one_that_is_not_gets_one_warning():
@@ -74,9 +74,9 @@ def test_a_blocked_command_ends_with_one_error_and_one_that_is_not_gets_one_warn
         for world, stuck in ((blocked, {blocked.spec.id: NEVER}), (free, {})):
             world.now += 1
             world.tell(Demand(pending=(NEVER,), stuck=stuck))
-    assert (blocked.ending.status, blocked.ending.reason, blocked.all(events.Say)) == (125, "stalled", [])
-    assert "9 GPUs, which can never run: the largest node has 8" in blocked.ending.failure.cause
-    assert (free.ending, len(free.all(events.Say))) == (None, 1)
+    assert (blocked.outcome.status, blocked.outcome.reason, blocked.all(events.Say)) == (125, "stalled", [])
+    assert "9 GPUs, which can never run: the largest node has 8" in blocked.outcome.failure.cause
+    assert (free.outcome, len(free.all(events.Say))) == (None, 1)
 
 
 def test_a_program_that_is_blocked_only_for_moments_goes_on():
@@ -84,7 +84,7 @@ def test_a_program_that_is_blocked_only_for_moments_goes_on():
     for second in range(100):
         world.now += 1
         world.tell(Demand(pending=(NEVER,), stuck={world.spec.id: NEVER} if second % watchdogs.STUCK_FOR else {}))
-    assert world.ending is None
+    assert world.outcome is None
 
 
 @pytest.mark.parametrize(("busy", "client", "reason"), [(1, None, None), (0, True, None), (0, False, "idle")])
@@ -94,16 +94,16 @@ def test_only_an_idle_cluster_is_ended_as_such(busy, client, reason):
         world.tell(events.Came(Watch(working=client)))
     world.now += 21
     world.tell(Demand(busy=bool(busy)))
-    assert (world.ending and world.ending.reason) == reason
+    assert (world.outcome and world.outcome.reason) == reason
 
 
 def test_the_warning_comes_once_and_then_the_limit():
     world = World(time=100, warn_signal="USR1", warn_before=30).bring_up()
     seen = Counter()
-    while not world.ending:
+    while not world.outcome:
         world.pass_time(1)
         seen[len(world.all(events.Warn))] += 1
-    assert (seen, world.ending.status, world.ending.reason) == ({0: 69, 1: 31}, 124, "time-limit")
+    assert (seen, world.outcome.status, world.outcome.reason) == ({0: 69, 1: 31}, 124, "time-limit")
 
 
 @pytest.mark.parametrize(("comes", "reason"), [(True, "finished"), (False, "not-started")])
@@ -113,27 +113,27 @@ def test_a_cluster_does_not_outlive_its_owner(comes, reason):
         world.tell(events.Came(owner))
     world.pass_time(TIMEOUT)
     if comes:
-        assert world.ending is None
+        assert world.outcome is None
         world.tell(events.Left(owner))
-    assert world.ending.reason == reason
+    assert world.outcome.reason == reason
 
 
 @given(worlds(), steps(HARMLESS + HARMFUL))
 def test_a_restart_ends_with_the_nodes_asked_for_or_ends_the_cluster(world, chosen):
-    world.bring_up().reshape(0)
+    world.bring_up().reconfigure(0)
     play(world, chosen)
     world.pass_time(TIMEOUT)
-    assert world.ending.status if world.ending else world.all(events.RunOn)
+    assert world.outcome.status if world.outcome else world.all(events.RunOn)
 
 
 def test_every_node_hears_of_a_new_shape_before_it_starts_also_one_that_comes_later():
     world = World(2).bring_up()
     world.actions.clear()
-    world.reshape(0)
+    world.reconfigure(0)
     world.bring_up().join(2)
     for member in (world.members[1], world.members[2]):
         heard = [it for it in world.actions if member in (getattr(it, "to", None), getattr(it, "member", None))]
-        assert [type(getattr(it, "message", it)) for it in heard[:2]] == [Reshape, events.StartNode]
+        assert [type(getattr(it, "message", it)) for it in heard[:2]] == [Reconfigure, events.StartNode]
     assert (len(world.all(events.RunOn)), world.all(events.Run)) == (1, [])
 
 
@@ -145,4 +145,4 @@ def test_a_request_that_waits_while_nothing_changes_gets_one_line(moves, lines):
         waiting = Pending(request="24 CPUs", count=100 - second * moves, reason="23 CPUs free", impossible=False)
         world.tell(Demand(pending=(waiting,)))
     said = ["warning: a request for 24 CPUs has waited for 20s: 23 CPUs free"]
-    assert ([it.text for it in world.all(events.Say)], world.ending) == (said * lines, None)
+    assert ([it.text for it in world.all(events.Say)], world.outcome) == (said * lines, None)

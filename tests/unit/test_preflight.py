@@ -8,17 +8,18 @@ from support import machines
 from support.running import PATIENCE
 from support.world import JOB, TIMEOUT, World, at_work, play, until_it_ends
 
-from rayrig._adapter import interpreter
-from rayrig._agent import checkup, events
-from rayrig._agent.inspection import Inspection
-from rayrig._agent.policy import ANSWER_SECONDS
+from rayrig._agent.node import checkup
+from rayrig._agent.node.inspection import Inspection
+from rayrig._agent.policy import events
+from rayrig._agent.policy.lifecycle import ANSWER_SECONDS
+from rayrig._base.model.placement import JobNews, Placement
+from rayrig._base.settings import Settings
 from rayrig._gpus.health import named
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.ending import Ending
-from rayrig._model.launch import Launch
-from rayrig._model.placement import JobNews, Placement
-from rayrig._rendezvous.messages import Check, Checked, Share
-from rayrig._settings import Settings
+from rayrig._ray import interpreter
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import Outcome
+from rayrig._transport.tcp.messages import Check, Checked, Share
 
 
 def test_the_preflight_swaps_a_bad_node_for_a_spare_or_names_it():
@@ -35,8 +36,8 @@ def test_a_failure_is_the_programs_own_only_if_all_nodes_answer(then, runs_again
     world.end_command(3)
     world.answer(0)
     getattr(world, then)(1)
-    ending = until_it_ends(world, ANSWER_SECONDS + 1)
-    assert (ending, bool(world.all(events.StopAttempt))) == (
+    outcome = until_it_ends(world, ANSWER_SECONDS + 1)
+    assert (outcome, bool(world.all(events.StopAttempt))) == (
         (None, True) if runs_again else ((3, "failed", None), False)
     )
 
@@ -51,14 +52,14 @@ def fails_of_gpus_on(ranks, world):
 @pytest.mark.parametrize("job", [JOB, None])
 def test_a_failure_after_a_gpu_has_broken_is_the_nodes_and_a_spare_takes_over(job):
     world = fails_of_gpus_on([1], World(3, job=job, spares=1, restarts=1).bring_up())
-    assert [it.ending.failure.host for it in world.all(events.StopAttempt)] == ["n1"]
+    assert [it.outcome.failure.host for it in world.all(events.StopAttempt)] == ["n1"]
     assert at_work(world.bring_up()) == ["n0", "n2"]
 
 
 @pytest.mark.parametrize(("ranks", "spares"), [([1], 0), ([0], 1), ([0, 1], 1), ([1, 2], 1)])
 def test_a_batch_job_leaves_broken_gpus_that_spares_cannot_replace(ranks, spares):
     world = fails_of_gpus_on(ranks, World(4, job=JOB, spares=spares, restarts=1).bring_up()).bring_up()
-    assert (world.ending.reason, world.is_requeued) == ("node-lost", True)
+    assert (world.outcome.reason, world.is_requeued) == ("node-lost", True)
     assert world.policy.at_fault == {f"n{rank}" for rank in ranks}
 
 
@@ -157,7 +158,7 @@ def test_nothing_is_said_of_a_node_that_answers_after_it_was_sent_away():
 def test_a_broken_gpu_that_has_caused_a_stall_is_left():
     world = World(2, job=JOB, restarts=5).bring_up()
     world.break_a_gpu(1)
-    world.tell(events.StacksShown(Ending(125, "stalled")))
+    world.tell(events.StacksShown(Outcome(125, "stalled")))
     assert (world.bring_up().is_requeued, world.policy.at_fault) == (True, {"n1"})
 
 
@@ -183,7 +184,7 @@ def test_without_a_queue_a_broken_gpu_gets_one_more_try():
     world = World(2, job=JOB, restarts=5).bring_up()
     world.tell(JobNews(ends_at=1000, is_a_batch_job=False))
     assert at_work(fails_of_gpus_on([1], world).bring_up()) == ["n0", "n1"]
-    assert (fails_of_gpus_on([], world).ending, world.policy.attempt) == ((3, "failed", None), 2)
+    assert (fails_of_gpus_on([], world).outcome, world.policy.attempt) == ((3, "failed", None), 2)
 
 
 def test_a_lost_agent_is_started_again_rather_than_use_a_spare_with_faults():

@@ -15,26 +15,25 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 from support.world import TIMES
 
-from rayrig import _schedulers
 from rayrig._agent import standby
-from rayrig._clusters import find
-from rayrig._clusters.follow import Follower
-from rayrig._errors import NoAnswerError, RayrigError
-from rayrig._host import records, run_log, transitions
-from rayrig._host.steady import steady_time
+from rayrig._base.errors import NoAnswerError, RayrigError
+from rayrig._base.host.steady import steady_time
+from rayrig._base.model.placement import Placement
+from rayrig._base.settings import Settings
 from rayrig._launchers import down
-from rayrig._model import recovery
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.ending import CUT_SHORT, Ending
-from rayrig._model.job import JobState
-from rayrig._model.launch import Launch
-from rayrig._model.placement import Placement
-from rayrig._model.record import Attempt, Contact, Route
-from rayrig._schedulers.protocol import Scheduler
-from rayrig._settings import Settings
+from rayrig._monitor import find
+from rayrig._monitor.follow import Follower
+from rayrig._providers import schedulers
+from rayrig._providers.protocol import Scheduler
+from rayrig._run import records, recovery, run_log, transitions
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.job import JobState
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import CUT_SHORT, Outcome
+from rayrig._run.record import Attempt, Contact, Route
 
 ROUTE = Route(launcher="slurm", scheduler="slurm", job_id="7")
-ENDINGS = [Ending(0, "finished"), Ending(3, "failed"), Ending(125, "node-lost"), Ending(124, "time-limit")]
+OUTCOMES = [Outcome(0, "finished"), Outcome(3, "failed"), Outcome(125, "node-lost"), Outcome(124, "time-limit")]
 NAMES = (f"run{number}" for number in itertools.count())
 
 
@@ -112,9 +111,9 @@ class Site(Scheduler):
 
     def end_the_attempt(self, number):
         if self.head and self.head.state == "running":
-            ending = ENDINGS[number]
-            self.head = records.save(self.head.ended(ending, is_provisional=ending.reason in CUT_SHORT))
-            self.is_final |= ending.reason not in CUT_SHORT
+            outcome = OUTCOMES[number]
+            self.head = records.save(self.head.ended(outcome, is_provisional=outcome.reason in CUT_SHORT))
+            self.is_final |= outcome.reason not in CUT_SHORT
 
     def let_the_head_act(self, _):
         if self.head and self.head.state == "ended" and self._act(self.head, self.head.attempt, is_head_gone=True):
@@ -157,7 +156,7 @@ class Site(Scheduler):
     def down(self, _):
         if not (self.is_away or self.loses_an_answer or self.is_final):
             if self.head and self.head.state == "running":
-                records.save(self.head.ended(Ending(143, "cancelled"), is_cancelled=True))
+                records.save(self.head.ended(Outcome(143, "cancelled"), is_cancelled=True))
             down.stop(self.record)
             self.is_final = True
 
@@ -168,8 +167,8 @@ class Site(Scheduler):
             match recovery.decide(record, recovery.Observation(job, is_head_gone)):
                 case recovery.Requeue(at_fault):
                     self.requeue(ROUTE, at_fault, unless_ended=True)
-                case recovery.Cancel(ending):
-                    transitions.end(record, ending)
+                case recovery.Cancel(outcome):
+                    transitions.end(record, outcome)
                     self.cancel(ROUTE)
         except NoAnswerError:
             return False
@@ -194,7 +193,7 @@ STEPS = [
 @settings(max_examples=300 * TIMES, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.integers(0, 3), st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 3)), min_size=8, max_size=40))
 def test_a_run_goes_again_just_when_it_is_owed_that_and_nothing_is_held_for_ever(monkeypatch, restarts, steps):
-    monkeypatch.setattr(_schedulers, "named", lambda name: Site.latest)
+    monkeypatch.setattr(schedulers, "named", lambda name: Site.latest)
     site = Site(restarts)
     for name, number in steps:
         getattr(site, name)(number)
@@ -247,13 +246,13 @@ def test_a_record_shows_its_settings_without_secrets():
     assert "hush" not in str(record) and {"--restarts=2", "--sbatch=--qos=long"} <= {*record.settings}
 
 
-@pytest.mark.parametrize(("ending", "calls"), [(Ending(0, "finished"), []), (None, [("requeue", "n0")])])
-def test_a_standby_that_has_missed_the_heads_last_word_reads_the_record_first(monkeypatch, ending, calls):
+@pytest.mark.parametrize(("outcome", "calls"), [(Outcome(0, "finished"), []), (None, [("requeue", "n0")])])
+def test_a_standby_that_has_missed_the_heads_last_word_reads_the_record_first(monkeypatch, outcome, calls):
     async def insist(_, *words, record):
         made.append(words)
 
     told, made = running(), []
-    records.save(told.ended(ending) if ending else told)
+    records.save(told.ended(outcome) if outcome else told)
     monkeypatch.setattr(standby.SchedulerClient, "insist", insist)
     spec = AgentSpec.of(Launch.new(Settings()), "worker", placement=Placement(scheduler_client=("ask",)))
     agent = SimpleNamespace(spec=spec, settings=spec.settings, was_signalled=False)

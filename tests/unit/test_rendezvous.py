@@ -7,14 +7,14 @@ import os
 import pytest
 from msgspec.structs import replace
 
-from rayrig._errors import RayrigError
-from rayrig._host import network
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.placement import Placement
-from rayrig._rendezvous import meeting
-from rayrig._rendezvous.dial import UnreachableError, dial
-from rayrig._rendezvous.messages import AskStatus, Join, Stop
-from rayrig._settings import Settings
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import network
+from rayrig._base.model.placement import Placement
+from rayrig._base.settings import Settings
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._transport.tcp import meeting
+from rayrig._transport.tcp.dial import UnreachableError, dial
+from rayrig._transport.tcp.messages import AskStatus, Join, Stop
 
 SPEC = AgentSpec(
     role="head", id="1", name="test", settings=Settings(start_timeout=0.3), placement=Placement(loopback=True)

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from rayrig._agent.requeues import Requeues
-from rayrig._model.placement import JobNews, Placement
-from rayrig._model.record import Attempt, ClusterRecord, Route
-from rayrig._settings import Settings
+from rayrig._agent.head.requeues import Requeues
+from rayrig._base.model.placement import JobNews, Placement
+from rayrig._base.settings import Settings
+from rayrig._run.record import Attempt, ClusterRecord, Route
 
 SUBMITTED, OWN_SCRIPT = "slurm", "here"
 RUNNING = JobNews(is_running=True, may_be_requeued=True)

@@ -15,24 +15,25 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from rayrig import RayrigError
+from rayrig._base.host import lineage
+from rayrig._base.host.output import GrowingFile
+from rayrig._base.model.status import ClusterStatus
+from rayrig._base.settings import Settings
 from rayrig._cli import cli
-from rayrig._clusters import follow
-from rayrig._clusters.find import known
-from rayrig._clusters.verdict import settled
-from rayrig._host import lineage, records
-from rayrig._host.output import GrowingFile
 from rayrig._launchers import down
-from rayrig._model.ending import Ending
-from rayrig._model.job import JobState
-from rayrig._model.launch import Launch
-from rayrig._model.record import Contact, Route
-from rayrig._model.status import ClusterStatus
-from rayrig._schedulers.slurm import parse_states
-from rayrig._settings import Settings
+from rayrig._monitor import follow
+from rayrig._monitor.find import known
+from rayrig._providers.slurm.scheduler import parse_states
+from rayrig._run import records
+from rayrig._run.job import JobState
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import Outcome
+from rayrig._run.record import Contact, Route
+from rayrig._run.verdict import settled
 
 OURS = Route(launcher="slurm", scheduler="slurm", job_id="7")
 USERS_OWN = replace(OURS, launcher="here")
-TERMINATED = Ending(143, "cancelled")
+TERMINATED = Outcome(143, "cancelled")
 
 
 @pytest.fixture
@@ -186,7 +187,7 @@ def test_down_fails_loudly_and_the_cluster_stays_listed_until_forced(slurm, refu
         (running(route=OURS).ended(TERMINATED, is_provisional=True), "TIMEOUT|0:0|9|0|None", (124, "time-limit")),
         (running(route=OURS).ended(TERMINATED, is_provisional=True), "PREEMPTED|0:0|9|0|None", (143, "preempted")),
         (running(route=USERS_OWN).ended(TERMINATED, is_provisional=True), "TIMEOUT|0|9999999999", (143, "cancelled")),
-        (running(route=OURS).ended(Ending(0, "finished")), "CANCELLED|0:0|9|0|None", (0, "finished")),
+        (running(route=OURS).ended(Outcome(0, "finished")), "CANCELLED|0:0|9|0|None", (0, "finished")),
     ],
 )
 def test_how_a_job_ended(record, line, expected):
@@ -217,7 +218,7 @@ def test_ls_of_a_thousand_runs_asks_the_scheduler_once_and_fits_80_columns_but_c
     slurm(squeue='for job in $(seq 50); do echo "$job|PENDING|0:0|NONE|0|Priority"; done')
     for number in range(1, 1001):
         record = running(f"run-{number}", route=replace(OURS, job_id=str(number)))
-        ended = record.ended(Ending(137, "out-of-memory"), gpu_hours=123456.7)
+        ended = record.ended(Outcome(137, "out-of-memory"), gpu_hours=123456.7)
         records.save(replace(record, state="queued") if number <= 50 else ended)
     lines = subprocess.check_output([sys.executable, "-m", "rayrig", "ls", "--all"], text=True).splitlines()
     assert (len(lines), max(map(len, lines)), Path("calls").read_text()) == (1001, 80, "squeue\n")
@@ -227,8 +228,8 @@ def test_ls_of_a_thousand_runs_asks_the_scheduler_once_and_fits_80_columns_but_c
 
 
 def test_attempts_are_listed_apart_and_added_up():
-    first = running(route=OURS).ended(Ending(0, "time-limit"), gpu_hours=2, ended_at=65, hosts=("a",))
-    records.save(first.requeued(1).ended(Ending(0, "finished"), gpu_hours=1, started_at=900, ended_at=960))
+    first = running(route=OURS).ended(Outcome(0, "time-limit"), gpu_hours=2, ended_at=65, hosts=("a",))
+    records.save(first.requeued(1).ended(Outcome(0, "finished"), gpu_hours=1, started_at=900, ended_at=960))
     (listed,) = json.loads(CliRunner().invoke(cli, ["ls", "--all", "--json"]).stdout)["clusters"]
     assert (listed["started_at"], listed["ended_at"], listed["gpu_hours"], listed["reason"]) == (5, 960, 3, "finished")
     assert [(it["job_id"], it["hosts"], it["reason"]) for it in listed["attempts"]] == [

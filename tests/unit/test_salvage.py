@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from rayrig._adapter import salvage
-from rayrig._host import files
+from rayrig._base.host import files
+from rayrig._ray import salvage
 
 SESSION = "session_2026-01-02_03-04-05_678901_234"
 OF_A_SESSION = [

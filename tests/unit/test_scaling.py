@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 from support.elastic import GONE, Site
 from support.world import is_requeued
 
-from rayrig._adapter.demand import judge
-from rayrig._adapter.packing import Queue, nodes_wanted, spoken_for
-from rayrig._adapter.requests import IMPLICIT, Capacity, Request
-from rayrig._agent import events, growth, release
+from rayrig._agent.policy import events, scale_down, scale_up
+from rayrig._base.model.node import Drain
+from rayrig._base.model.samples import Period, Tally
+from rayrig._base.model.waste import Waste
+from rayrig._base.settings import Settings
 from rayrig._launchers.node_provider import for_another_job
-from rayrig._model.ending import Ending
-from rayrig._model.node import Drain
-from rayrig._model.samples import Period, Tally
-from rayrig._model.waste import Waste
-from rayrig._rendezvous.messages import GivenBack, HealthCheck, Watch
-from rayrig._settings import Settings
+from rayrig._ray.demand.packing import Queue, nodes_wanted, spoken_for
+from rayrig._ray.demand.pending import judge
+from rayrig._ray.demand.requests import IMPLICIT, Capacity, Request
+from rayrig._run.outcome import Outcome
+from rayrig._transport.tcp.messages import GivenBack, HealthCheck, Watch
 
 WHOLE = {"CPU": 8, "GPU": 4}
 NEW, IDLE, BUSY = (Capacity(WHOLE, {"zone": "a"}, free) for free in (None, WHOLE, {"CPU": 8}))
@@ -72,7 +72,7 @@ def test_a_day_of_a_thousand_nodes_behind_a_slow_queue(scheduler):
             assert site.nodes_held == 1000
         if hour % 12 == 10:
             assert site.nodes_held <= 2 and not site.queued
-    assert site.now == DAY and not site.ending
+    assert site.now == DAY and not site.outcome
     assert site.came <= 1.2 * rises  # no flapping
     assert site.calls[events.AddNodes] <= 150
     assert site.calls.total() <= DAY / 120
@@ -88,12 +88,12 @@ def test_any_demand_keeps_within_the_limits_and_leaves_nothing_behind(scheduler,
     site = Site(3, scheduler, waits=(0, 30), seed=seed, max_nodes=8, min_nodes=fewest, release_after=10)
     for site.work, seconds in phases:
         site.pass_time(seconds)
-        assert fewest <= len(site.policy.members.nodes) <= 8 and len(site.queued) <= growth.MOST_WAITING
+        assert fewest <= len(site.policy.members.nodes) <= 8 and len(site.queued) <= scale_up.MOST_WAITING
     site.work = 0
     site.pass_time(200, step=2)
-    assert (site.nodes_held, site.queued, site.ending) == (fewest if scheduler == "slurm" else 3, {}, None)
-    assert site.calls[events.AddNodes] <= 1 + site.now / growth.BETWEEN_SUBMISSIONS
-    assert site.calls[events.Shrink] <= 1 + site.now / release.BETWEEN_SHRINKS
+    assert (site.nodes_held, site.queued, site.outcome) == (fewest if scheduler == "slurm" else 3, {}, None)
+    assert site.calls[events.AddNodes] <= 1 + site.now / scale_up.BETWEEN_SUBMISSIONS
+    assert site.calls[events.Shrink] <= 1 + site.now / scale_down.BETWEEN_SHRINKS
 
 
 def test_demand_that_comes_and_goes_is_answered_ever_more_slowly():
@@ -108,7 +108,7 @@ def test_a_scheduler_that_refuses_is_asked_a_few_times_and_then_ray_is_told():
     site = Site(max_nodes=9)
     site.work, site.refusal = 9, "no such account"
     site.pass_time(7200, step=5)
-    assert (site.calls[events.AddNodes], len(site.all(events.StopGrowing))) == (growth.MOST_FAILURES, 1)
+    assert (site.calls[events.AddNodes], len(site.all(events.StopGrowing))) == (scale_up.MOST_FAILURES, 1)
     assert all("no such account" in it.text for it in site.all(events.Say))
 
 
@@ -120,7 +120,7 @@ def test_useless_nodes_are_not_asked_for_without_end(fault):
         site.pass_time(10, step=5)
         for member in site.policy.members.nodes[1:] if site.added_nodes_fit else ():
             site.tell(events.Lost(member, GONE, is_gone=True))
-    assert (site.calls[events.AddNodes], len(site.all(events.StopGrowing))) == (growth.MOST_FAILURES, 1)
+    assert (site.calls[events.AddNodes], len(site.all(events.StopGrowing))) == (scale_up.MOST_FAILURES, 1)
 
 
 def test_an_added_job_waits_for_nothing_that_the_first_did():
@@ -132,14 +132,14 @@ def test_an_added_job_waits_for_nothing_that_the_first_did():
 
 
 def test_a_node_that_leaves_as_the_attempt_ends_holds_nothing_up():
-    for ending in (events.CommandEnded(Ending(1, "failed")), events.StacksShown(Ending(125, "stalled"))):
+    for outcome in (events.CommandEnded(Outcome(1, "failed")), events.StacksShown(Outcome(125, "stalled"))):
         site = Site(2, restarts=1)
         leaver = site.pass_time(1).policy.members.nodes[1]
         site.policy.decide(events.AskedToGiveBack(Watch(), "n1"), site.now)
         answer = events.Answered(site.policy.members.head, HealthCheck())
-        for event in (ending, answer, events.Lost(leaver, GONE, is_gone=True), events.AttemptStopped()):
+        for event in (outcome, answer, events.Lost(leaver, GONE, is_gone=True), events.AttemptStopped()):
             site.tell(event)
-        assert site.pass_time(10).ending.status == ending.ending.status
+        assert site.pass_time(10).outcome.status == outcome.outcome.status
 
 
 def test_an_added_node_is_drained_before_its_limit_and_replaced():
@@ -148,7 +148,7 @@ def test_an_added_node_is_drained_before_its_limit_and_replaced():
     site.pass_time(520)
     (drain,) = site.all(Drain)
     assert 600 < drain.ends_at < 610
-    assert ([it.name for it in site.policy.members.nodes], site.policy.release.given_back) == (["n0", "a1"], 0)
+    assert ([it.name for it in site.policy.members.nodes], site.policy.scale_down.given_back) == (["n0", "a1"], 0)
 
 
 def test_nodes_that_slurm_will_not_take_back_are_recalled_and_it_is_not_asked_again():
@@ -174,8 +174,8 @@ def test_a_user_gives_a_node_back(host, refusal):
 
 def test_an_attempt_that_needs_the_nodes_that_were_given_back_gets_a_new_job():
     site = Site(3, release_after=10, restarts=1)
-    site.pass_time(30).tell(events.StacksShown(Ending(125, "stalled")))
-    assert site.nodes_held == 1 and is_requeued(site.policy, site.ending, site.now)
+    site.pass_time(30).tell(events.StacksShown(Outcome(125, "stalled")))
+    assert site.nodes_held == 1 and is_requeued(site.policy, site.outcome, site.now)
 
 
 def period(*reserved, seconds=100, measured=0, **avoidable):

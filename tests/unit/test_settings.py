@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from support.running import REPOSITORY
 
 from rayrig import RayrigError
+from rayrig._base.settings import Settings, options_of, resolve, to_flags
+from rayrig._base.units import GIB, format_duration, parse_duration, parse_size
 from rayrig._cli import cli
-from rayrig._model.launch import Launch
-from rayrig._settings import Settings, options_of, resolve, to_flags
-from rayrig._units import GIB, format_duration, parse_duration, parse_size
+from rayrig._run.launch import Launch
 
 FILE = 'cpus = 1\ngpus = 1\nnodes = 1\nmemory = "1G"\n\n[targets.big]\non = "slurm"\ncpus = 2\ngpus = 2\nnodes = 2\n'
 

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from rayrig._host import processes
+from rayrig._base.host import processes
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.running import REPOSITORY
 
-from rayrig._allocation import slurm_conf
-from rayrig._allocation.slurm import for_asking, parse_fields, parse_job
-from rayrig._allocation.slurm_variables import corrections, of_an_outer_node
-from rayrig._host import ssh
-from rayrig._model.launch import Launch
-from rayrig._model.record import Route
-from rayrig._schedulers import slurm
-from rayrig._schedulers.slurm_sizes import Kind, Site, kind_of, parse_gpu_types, request
-from rayrig._settings import Settings, resolve
+from rayrig._base.settings import Settings, resolve
+from rayrig._providers.slurm import conf as slurm_conf
+from rayrig._providers.slurm import for_asking, parse_fields, parse_job
+from rayrig._providers.slurm import scheduler as slurm
+from rayrig._providers.slurm.sizes import Kind, Site, kind_of, parse_gpu_types, request
+from rayrig._providers.slurm.variables import corrections, of_an_outer_node
+from rayrig._run.launch import Launch
+from rayrig._run.record import Route
+from rayrig._transport import ssh
 
 LUMI = """NodeName=nid005000 Arch=x86_64 CoresPerSocket=64
    CPUAlloc=0 CPUEfctv=112 CPUTot=128 CPULoad=0.01

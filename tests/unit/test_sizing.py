@@ -3,16 +3,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrig import RayrigError
-from rayrig._agent import shares
-from rayrig._agent.sizing import size_node
-from rayrig._allocation import slurm
-from rayrig._host import limits
-from rayrig._host.limits import Limits
-from rayrig._model.placement import Grant, Placement
-from rayrig._model.shape import NodeSize
-from rayrig._rendezvous.messages import Join
-from rayrig._settings import Settings
-from rayrig._units import GIB, MIB
+from rayrig._agent.node.sizing import size_node
+from rayrig._agent.policy import shares
+from rayrig._base.host import limits
+from rayrig._base.host.limits import Limits
+from rayrig._base.model.placement import Grant, Placement
+from rayrig._base.model.ray_config import NodeSize
+from rayrig._base.settings import Settings
+from rayrig._base.units import GIB, MIB
+from rayrig._providers import slurm
+from rayrig._transport.tcp.messages import Join
 
 HOST = Limits(cpus=8, memory=100 * GIB, shared_memory=50 * GIB)
 V1 = {

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayrig._allocation import slurm_job
-from rayrig._allocation.slurm_exclusions import changes_to_avoid
-from rayrig._errors import RayrigError
-from rayrig._model.placement import JobNews
+from rayrig._base.errors import RayrigError
+from rayrig._base.model.placement import JobNews
+from rayrig._providers.slurm import calls as slurm_calls
+from rayrig._providers.slurm.exclusions import changes_to_avoid
 
 SHOWN = """JobId=7 JobName=JobState=CANCELLED
    JobState=RUNNING Reason=None Dependency=(null)
@@ -22,10 +22,10 @@ SHOWN = """JobId=7 JobName=JobState=CANCELLED
 
 
 def test_what_slurm_says_of_the_job():
-    assert slurm_job.news_of(slurm_job.parse_job(SHOWN)) == JobNews(ends_at=230, is_preempted=True)
+    assert slurm_calls.news_of(slurm_calls.parse_job(SHOWN)) == JobNews(ends_at=230, is_preempted=True)
     unlimited = SHOWN.replace("EndTime=230", "EndTime=Unknown").replace("PreemptTime=200", "PreemptTime=50")
-    assert slurm_job.news_of(slurm_job.parse_job(unlimited)) == JobNews()
-    assert not slurm_job.news_of(slurm_job.parse_job(f"BatchFlag=0 {SHOWN}")).is_a_batch_job
+    assert slurm_calls.news_of(slurm_calls.parse_job(unlimited)) == JobNews()
+    assert not slurm_calls.news_of(slurm_calls.parse_job(f"BatchFlag=0 {SHOWN}")).is_a_batch_job
 
 
 @pytest.mark.parametrize(("of_the_partition", "ends_at"), [(30, 230), (0, 320)])
@@ -35,8 +35,8 @@ def test_a_job_without_a_limit_has_the_grace_time_of_its_partition_or_qos(monkey
         "low": f"PartitionName=low\n   DefaultTime=NONE GraceTime={of_the_partition} Hidden=NO",
         "scavenge": "00:02:00\n",
     }
-    monkeypatch.setattr(slurm_job, "_ask", lambda *argv: next(answers[it] for it in argv if it in answers))
-    assert slurm_job._news() == JobNews(ends_at=ends_at, is_preempted=True)
+    monkeypatch.setattr(slurm_calls, "_ask", lambda *argv: next(answers[it] for it in argv if it in answers))
+    assert slurm_calls._news() == JobNews(ends_at=ends_at, is_preempted=True)
 
 
 @pytest.mark.parametrize(
@@ -71,10 +71,10 @@ def test_a_job_that_ends_just_as_it_is_requeued_runs_again_unless_it_was_cancell
         reason = "TimeLimit" if "TIMEOUT" in states else "None"
         return "JobId=7 JobName=x\n   JobState={JobState} Reason={} Restarts={Restarts}".format(reason, **job)
 
-    monkeypatch.setattr(slurm_job, "_ask", scontrol)
-    monkeypatch.setattr(slurm_job, "changes_to_avoid", lambda *_: ["ExcNodeList=n1"])
-    monkeypatch.setattr(slurm_job.signal, "signal", lambda *_: None)
-    slurm_job.main("requeue", "n1")
+    monkeypatch.setattr(slurm_calls, "_ask", scontrol)
+    monkeypatch.setattr(slurm_calls, "changes_to_avoid", lambda *_: ["ExcNodeList=n1"])
+    monkeypatch.setattr(slurm_calls.signal, "signal", lambda *_: None)
+    slurm_calls.main("requeue", "n1")
     assert job["Restarts"] == job["is_updated"] == is_requeued
 
 
@@ -119,4 +119,4 @@ def test_the_users_own_comment_stays():
 
 @given(st.text() | st.lists(st.sampled_from([*SHOWN.split(), "\n"])).map(" ".join))
 def test_no_text_breaks_the_parser(text):
-    assert isinstance(slurm_job.news_of(slurm_job.parse_job(text)), JobNews)
+    assert isinstance(slurm_calls.news_of(slurm_calls.parse_job(text)), JobNews)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrig import RayrigError
-from rayrig._units import GIB
+from rayrig._base.units import GIB
 from rayrig.spark import _delta, _folders, _java, _ports, _secrets
 from rayrig.spark._sizes import choose
 

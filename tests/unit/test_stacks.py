@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayrig._agent import stacks
-from rayrig._model.stacks import Frame, Stack, grouped
+from rayrig._agent.node import stacks
+from rayrig._base.model.stacks import Frame, Stack, grouped
 
 
 @given(st.text() | st.lists(st.sampled_from(["Thread 0x1", "\n", '  File "a", line 1 in b\n', "[{}]"])).map(" ".join))

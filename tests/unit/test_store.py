@@ -12,19 +12,19 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from rayrig import RayrigError
-from rayrig._agent.recorder import Recorder
-from rayrig._clusters.find import claim
-from rayrig._host import records
-from rayrig._model.ending import Ending
-from rayrig._model.launch import Launch
-from rayrig._model.record import Route
-from rayrig._settings import Settings
+from rayrig._agent.process.recorder import Recorder
+from rayrig._base.settings import Settings
+from rayrig._monitor.find import claim
+from rayrig._run import records
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import Outcome
+from rayrig._run.record import Route
 
 # Users have stored this; it must open in every later release.
 VERSION_1 = """{"version": 1, "name": "lab", "state": "running", "provider": "ssh", "created_at": 1.5, "nodes": 2,
 "host": "far", "route": {"launcher": "here", "start_agent": ["python"]}, "ray_address": "127.0.0.1:2",
 "contact": {"addresses": ["127.0.0.1"], "ports": [1], "key": "k", "secret": "s3cret"}}"""
-FINISHED = Ending(0, "finished")
+FINISHED = Outcome(0, "finished")
 
 
 def store(text, name="lab"):
@@ -103,7 +103,7 @@ def test_states_only_move_forward_in_whatever_order_their_writers_come(order):
     life += [replace(again, state="starting"), again.ended(None), again.ended(FINISHED)]
     for count, place in enumerate(order, start=1):
         assert records.save(life[place]) == records.load(first.name) == life[max(order[:count])]
-    assert records.save(again.ended(Ending(1, "failed"))).reason == "finished"
+    assert records.save(again.ended(Outcome(1, "failed"))).reason == "finished"
 
 
 def test_a_record_belongs_to_one_run_and_one_job():
@@ -123,7 +123,7 @@ def test_a_job_takes_over_its_queued_record_and_keeps_its_attempts_apart():
     inside = Route(job_id="7", scheduler="slurm")
     first = claim(replace(new(route=inside), id="1"), must_be_stored=True)
     assert (first.created_at, first.route.is_submitted) == (1.5, True)
-    records.save(first.ended(Ending(143, "cancelled"), is_provisional=True, gpu_hours=2, started_at=2))
+    records.save(first.ended(Outcome(143, "cancelled"), is_provisional=True, gpu_hours=2, started_at=2))
     claim(replace(new(route=inside, attempt=1), id="1"), must_be_stored=True)
     assert [(it.reason, it.gpu_hours) for it in records.load("x").attempts] == [("preempted", 2), (None, None)]
 

@@ -9,11 +9,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from programs.usage_made_up import START, gpu, node, record, sweep_at
 
-from rayrig._agent import accounting as accounts
-from rayrig._errors import RayrigError
-from rayrig._host import records, sample_file
-from rayrig._model.node import Demand
-from rayrig._model.samples import format_hours
+from rayrig._agent.head import accounting as accounts
+from rayrig._base.errors import RayrigError
+from rayrig._base.model.node import Demand
+from rayrig._base.model.samples import format_hours
+from rayrig._run import records, sample_file
 from rayrig._usage import history, page
 
 MIXED = node("a", gpu(0, "Good", 75), gpu(1, "Half", 10, fraction=0.5), gpu(2, None, 40), gpu(3), unclaimed=0.5)

@@ -15,9 +15,9 @@ from support import machines
 from support.machines import KFD, PCI, device_folder
 from support.running import PROGRAMS, until
 
-from rayrig._agent import sampler as sampling
+from rayrig._agent.node import sampler as sampling
+from rayrig._base.model.ray_config import NodeSize
 from rayrig._gpus import amd
-from rayrig._model.shape import NodeSize
 
 UNSEEN_PID = 1 << 23  # above the kernel's highest
 
@@ -158,7 +158,7 @@ def test_nvidia_figures_come_through_nvidias_own_binding(tmp_path):
     subprocess.run(["cc", "-shared", "-fPIC", "-o", "libnvidia-ml.so.1", PROGRAMS / "usage_nvml.c"], check=True)
     program = """
 from rayrig._gpus import meters
-from rayrig._model.gpu import Gpu
+from rayrig._base.model.gpu import Gpu
 card = dict(vendor="nvidia", model="", ray_type="", index=0)
 gpus = [Gpu(pci=f"0000:{bus}:00.0", **card) for bus in (41, 42)]
 gpus.append(Gpu(pci="0000:43:00.0", uuid="MIG-1", partition=0, **card))

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from programs.usage_made_up import cluster, gpu, node, sweep_at
 from prometheus_client.parser import text_string_to_metric_families
 
+from rayrig._base.model.node import Pending
 from rayrig._cli import usage_view
-from rayrig._model.node import Pending
 from rayrig._usage import metrics
 
 WAITING = Pending(request="1 GPU", count=40, reason="what it needs is in use", impossible=False)

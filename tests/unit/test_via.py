@@ -19,20 +19,21 @@ from msgspec.structs import replace
 from support.running import until
 
 import rayrig
-from rayrig._clusters.run_status import RunStatus
-from rayrig._clusters.summary import summary
-from rayrig._errors import RayrigError
-from rayrig._host import peers, records
-from rayrig._links import fetching, patterns, results
-from rayrig._links.results import Written
-from rayrig._model.launch import Launch
-from rayrig._settings import Settings, resolve
-from rayrig._via import banner_filter, messages, notes, rsync, sending, snapshots
-from rayrig._via.connection import connected
-from rayrig._via.fetching import fetch
-from rayrig._via.hosts import Hosts
-from rayrig._via.notes import Note, Site
-from rayrig._via.session import ask
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import peers
+from rayrig._base.settings import Settings, resolve
+from rayrig._monitor.run_status import RunStatus
+from rayrig._monitor.summary import summary
+from rayrig._remote import banner_filter, messages, notes, rsync, sending, snapshots
+from rayrig._remote.connection import connected
+from rayrig._remote.fetching import fetch
+from rayrig._remote.hosts import Hosts
+from rayrig._remote.notes import Note, Site
+from rayrig._remote.session import ask
+from rayrig._run import records
+from rayrig._run.launch import Launch
+from rayrig._transport.folder import fetching, patterns, results
+from rayrig._transport.folder.results import Written
 
 MIRROR, KEY = "0" * 16, "1" * 16
 ODD_NAMES = [

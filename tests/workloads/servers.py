@@ -21,7 +21,7 @@ from azure.core.credentials import AccessToken
 from azure.storage.blob import BlobServiceClient, generate_container_sas
 from support.running import until
 
-from rayrig._host import network
+from rayrig._base.host import network
 
 ACCOUNT = "testlake"
 KEY = base64.b64encode(b"a key that no log may show".ljust(64, b"~")).decode()

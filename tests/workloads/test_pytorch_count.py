@@ -5,8 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayrig._adapter.hooks.this_node import ThisNode
 from rayrig._doctor.checks import pytorch
+from rayrig._ray.hooks.this_node import ThisNode
 
 VARIABLES = [f"{runtime}_VISIBLE_DEVICES" for runtime in ("ROCR", "HIP", "CUDA")]
 MASK = st.lists(st.sampled_from([*"01234567", " 2", "x", "-1", ""]), max_size=4).map(",".join)

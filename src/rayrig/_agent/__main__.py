@@ -4,6 +4,6 @@ import sys
 
 if __name__ == "__main__":
     del sys.path[0]  # the user's folder may hold a `random.py`
-    from rayrig._agent.far_end import main
+    from rayrig._agent.stdio_agent import main
 
     sys.exit(main())

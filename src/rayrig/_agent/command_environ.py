@@ -5,18 +5,18 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from rayrig import _allocation
-from rayrig._adapter.hooks import variables
-from rayrig._adapter.hooks.command import note_of_masks
-from rayrig._adapter.hooks.standing import Standing
-from rayrig._adapter.hooks.this_node import COMMAND, MASKS, with_boot
-from rayrig._adapter.interpreter import Python
-from rayrig._host import files
-from rayrig._host.environ import changed
-from rayrig._links import folder
-from rayrig._links.shells import CHANGED_BY_SETUP
-from rayrig._model.agent_spec import AgentSpec, Changes
-from rayrig._rendezvous.messages import Access
+from rayrig._base.environ import Changes, changed
+from rayrig._base.host import files
+from rayrig._providers import allocation
+from rayrig._ray.hooks import variables
+from rayrig._ray.hooks.command import note_of_masks
+from rayrig._ray.hooks.standing import Standing
+from rayrig._ray.hooks.this_node import COMMAND, MASKS, with_boot
+from rayrig._ray.interpreter import Python
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._transport.folder import shipping
+from rayrig._transport.stdio.shells import CHANGED_BY_SETUP
+from rayrig._transport.tcp.messages import Access
 
 
 def note_of_the_head(environ: Mapping[str, str], python: Python, scratch: Path) -> str:
@@ -27,7 +27,7 @@ def note_of_the_head(environ: Mapping[str, str], python: Python, scratch: Path) 
 
 def of_an_exec_session(spec: AgentSpec, access: Access, scratch: Path) -> dict[str, str]:
     """The caller's own, filled up from the head's. Those win that chose the Python, or that `--setup` changed."""
-    own = changed(os.environ, _allocation.without_ranks(os.environ))
+    own = changed(os.environ, allocation.without_ranks(os.environ))
     if not os.path.exists(access.note):  # the head is in another container
         return changed(own, {**access.environ, **spec.settings.env})
     start = json.loads(Path(access.note).read_bytes())
@@ -44,7 +44,7 @@ def of_an_exec_session(spec: AgentSpec, access: Access, scratch: Path) -> dict[s
     start["environ"] = heads | {name: value for name, value in environ.items() if _is_of_one_step(name)}
     start["environ"] |= {name: value for name, value in access.environ.items() if value is not None}
     if spec.folder and spec.folder.copy:  # each node has this command's folder in one of two places
-        start["folder"], start["places"] = os.getcwd(), [folder.path_of_copy(spec.folder), spec.folder.path]
+        start["folder"], start["places"] = os.getcwd(), [shipping.path_of_copy(spec.folder), spec.folder.path]
     masks: Changes = {name: own[name] for name in MASKS if name in own and name not in spec.settings.env}
     if masks and spec.record and spec.record.provider == "local":  # elsewhere they are a scheduler's
         environ = changed(environ, note_of_masks(start["environ"], masks))

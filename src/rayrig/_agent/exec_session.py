@@ -1,19 +1,20 @@
 """Agents that call on the head of a cluster that is up: for `rayrig exec`, and for `rayrig down`."""
 
 from rayrig._agent import command_environ
-from rayrig._agent.agent import Agent
-from rayrig._errors import RayrigError
-from rayrig._host import origin, records
-from rayrig._host.environ import changed
-from rayrig._host.threads import in_thread
-from rayrig._links.messages import Ready
-from rayrig._log import passed_over
-from rayrig._model.ending import TERMINATED, Ending
-from rayrig._model.phase import Phase
-from rayrig._rendezvous import control
-from rayrig._rendezvous.channel import Channel
-from rayrig._rendezvous.dial import UnreachableError, dial
-from rayrig._rendezvous.messages import Access, Stop, StopProgram, Trouble, Watch
+from rayrig._agent.process.agent import Agent
+from rayrig._base.environ import changed
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import origin
+from rayrig._base.host.threads import in_thread
+from rayrig._base.log import passed_over
+from rayrig._run import records
+from rayrig._run.outcome import TERMINATED, Outcome
+from rayrig._run.phase import Phase
+from rayrig._transport.stdio.messages import Ready
+from rayrig._transport.tcp import control
+from rayrig._transport.tcp.channel import Channel
+from rayrig._transport.tcp.dial import UnreachableError, dial
+from rayrig._transport.tcp.messages import Access, Stop, StopProgram, Trouble, Watch
 
 
 class ExecSession:
@@ -37,20 +38,20 @@ class ExecSession:
                 agent.console.emit(Ready(agent.recorder.record))
                 agent.in_background(self._run_command(message))
             elif isinstance(message, StopProgram):
-                agent.end(Ending(TERMINATED, "cancelled"))
+                agent.end(Outcome(TERMINATED, "cancelled"))
             elif isinstance(message, Trouble) and message.fatal:
                 agent.fail(message.failure, message.reason)
             elif isinstance(message, Trouble):
                 agent.console.say(f"warning: {message.failure}")
         agent.fail(agent.failure(f"the cluster {spec.name} has ended"), "cancelled" if message else "node-lost")
 
-    async def wind_down(self, ending: Ending) -> int:
+    async def wind_down(self, outcome: Outcome) -> int:
         if self._agent.spec.output == "shown":
             await self._agent.patiently(in_thread(self._keep_output), 10)
-        await self._agent.conclude(ending)
+        await self._agent.conclude(outcome)
         if self._channel:
             self._channel.send(StopProgram(self._agent.spec.id))
-        return ending.status
+        return outcome.status
 
     async def _run_command(self, access: Access) -> None:
         agent = self._agent
@@ -79,9 +80,9 @@ class Holder:
             self._agent.console.emit(Ready())
             while (message := await channel.receive()) and not isinstance(message, Stop):
                 pass
-        self._agent.end(Ending(0, "finished"))
+        self._agent.end(Outcome(0, "finished"))
 
-    async def wind_down(self, ending: Ending) -> int:
+    async def wind_down(self, outcome: Outcome) -> int:
         return 0
 
 
@@ -96,8 +97,8 @@ class Stopper:
         except UnreachableError as error:
             raise RayrigError(f"cannot reach the head from here either ({error})") from None
         self._agent.console.emit(Ready())
-        self._agent.end(Ending(0, "finished"))
+        self._agent.end(Outcome(0, "finished"))
 
-    async def wind_down(self, ending: Ending) -> int:
-        await self._agent.conclude(ending)
-        return ending.status
+    async def wind_down(self, outcome: Outcome) -> int:
+        await self._agent.conclude(outcome)
+        return outcome.status

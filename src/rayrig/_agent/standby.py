@@ -6,14 +6,13 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from rayrig._agent.agent import Agent
-from rayrig._agent.scheduler_client import SchedulerClient
-from rayrig._host import records, transitions
-from rayrig._host.threads import in_thread
-from rayrig._model import recovery
-from rayrig._model.job import JobState
-from rayrig._model.record import ClusterRecord, Contact
-from rayrig._rendezvous.dial import UnreachableError, dial
+from rayrig._agent.process.agent import Agent
+from rayrig._agent.process.scheduler_client import SchedulerClient
+from rayrig._base.host.threads import in_thread
+from rayrig._run import records, recovery, transitions
+from rayrig._run.job import JobState
+from rayrig._run.record import ClusterRecord, Contact
+from rayrig._transport.tcp.dial import UnreachableError, dial
 
 _DIAL_SECONDS = _STORE_SECONDS = 10
 _WATCH_SECONDS, _LOOK_SECONDS = 1800, 15  # Slurm takes five minutes as a rule to give a host up

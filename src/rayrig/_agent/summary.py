@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from rayrig._adapter import environment
-from rayrig._agent.members import Member, Members
-from rayrig._agent.node import Node
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.ending import Ending
-from rayrig._model.gpu import MASK_VARIABLES, ROCR
-from rayrig._model.status import NodeStatus
-from rayrig._rendezvous.meeting import WEAK_ADMISSION
-from rayrig._settings import Settings
-from rayrig._units import count, format_size
+from rayrig._agent.node.ray_node import Node
+from rayrig._agent.policy.members import Member, Members
+from rayrig._base.model.gpu import MASK_VARIABLES, ROCR
+from rayrig._base.model.status import NodeStatus
+from rayrig._base.settings import Settings
+from rayrig._base.units import count, format_size
+from rayrig._ray import environment
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.outcome import Outcome
+from rayrig._transport.tcp.meeting import WEAK_ADMISSION
 
 
 def notices(spec: AgentSpec, node: Node, *, is_admission_weak: bool) -> Iterator[str]:
@@ -46,8 +46,8 @@ def ready_line(name: str, members: Members, seconds: float, settings: Settings, 
     return line
 
 
-def cut_short_line(ending: Ending, attempt: int) -> str:
-    why = replace(ending.failure, remedy="") if ending.failure else "it was warned of the time limit"
+def cut_short_line(outcome: Outcome, attempt: int) -> str:
+    why = replace(outcome.failure, remedy="") if outcome.failure else "it was warned of the time limit"
     return f"warning: attempt {attempt} is cut short: {why}"
 
 

@@ -14,20 +14,20 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rayrig._adapter import salvage
-from rayrig._agent.agent import Agent, Role
-from rayrig._agent.console import Console
-from rayrig._agent.signals import BARRIER, heeded_signals
-from rayrig._errors import RayrigError
-from rayrig._host import commands, files, leftovers, limits, processes, records, run_log
-from rayrig._host.network import host_name
-from rayrig._log import passed_over
-from rayrig._model import recovery
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.ending import ENDING_SIGNALS, Ending
-from rayrig._model.failure import CLUSTER_FAILED, Failure, failure_of
-from rayrig._model.record import ClusterRecord
-from rayrig._say import say, warn
+from rayrig._agent.process.agent import Agent, Role
+from rayrig._agent.process.console import Console
+from rayrig._agent.process.signals import BARRIER, heeded_signals
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import commands, files, leftovers, limits, processes
+from rayrig._base.host.network import host_name
+from rayrig._base.log import passed_over
+from rayrig._base.model.failure import CLUSTER_FAILED, Failure, failure_of
+from rayrig._base.say import say, warn
+from rayrig._ray import salvage
+from rayrig._run import records, recovery, run_log
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.outcome import ENDING_SIGNALS, Outcome
+from rayrig._run.record import ClusterRecord
 
 _SWEEP_SECONDS = 10
 
@@ -86,8 +86,8 @@ def _fail(spec: AgentSpec, console: Console, failure: Failure, *, is_cancelled: 
 
     def ended(record: ClusterRecord) -> ClusterRecord:
         would_fail_again = record.restarts and record.number == 1 and record.state != "running"
-        ending = Ending.of_failure(failure, "not-started" if would_fail_again else None)
-        record = record.ended(ending, is_cancelled=is_cancelled or record.is_cancelled)
+        outcome = Outcome.of_failure(failure, "not-started" if would_fail_again else None)
+        record = record.ended(outcome, is_cancelled=is_cancelled or record.is_cancelled)
         return replace(
             record, is_provisional=record.route.is_submitted or (bool(scheduler_client) and record.is_owed_a_restart)
         )
@@ -140,7 +140,7 @@ def _clear_away(scratch: Path, host: str) -> None:
 
 def _role_of(agent: Agent) -> Role:
     from rayrig._agent.exec_session import ExecSession, Holder, Stopper
-    from rayrig._agent.head import Head
+    from rayrig._agent.head.role import Head
     from rayrig._agent.worker import Worker
 
     roles: dict[str, Callable[[Agent], Role]] = {

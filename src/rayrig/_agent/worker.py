@@ -4,25 +4,26 @@ import asyncio
 import signal
 from collections.abc import Awaitable
 
-from rayrig._agent import logs, standby, summary
-from rayrig._agent.agent import Agent
-from rayrig._agent.clock import out_of_time
-from rayrig._agent.dashboard import Gateway
-from rayrig._agent.members import rank_seat
-from rayrig._agent.node import Node
-from rayrig._errors import RayrigError
-from rayrig._host.network import host_of, is_loopback, own_addresses
-from rayrig._links.messages import Ready
-from rayrig._log import passed_over
-from rayrig._model.ending import Ending
-from rayrig._model.failure import Failure
-from rayrig._model.phase import Phase
-from rayrig._model.record import ClusterRecord, Contact
-from rayrig._model.shape import Shape
-from rayrig._rendezvous import meeting, messages
-from rayrig._rendezvous.channel import Channel
-from rayrig._rendezvous.messages import LogsSent, Report, Reshape, SendLogs, Start, Stop, Trouble
-from rayrig._units import format_duration
+from rayrig._agent import standby, summary
+from rayrig._agent.node import logs
+from rayrig._agent.node.dashboard import Gateway
+from rayrig._agent.node.ray_node import Node
+from rayrig._agent.policy.clock import out_of_time
+from rayrig._agent.policy.members import rank_seat
+from rayrig._agent.process.agent import Agent
+from rayrig._base.errors import RayrigError
+from rayrig._base.host.network import host_of, is_loopback, own_addresses
+from rayrig._base.log import passed_over
+from rayrig._base.model.failure import Failure
+from rayrig._base.model.ray_config import RayConfig
+from rayrig._base.units import format_duration
+from rayrig._run.outcome import Outcome
+from rayrig._run.phase import Phase
+from rayrig._run.record import ClusterRecord, Contact
+from rayrig._transport.stdio.messages import Ready
+from rayrig._transport.tcp import meeting, messages
+from rayrig._transport.tcp.channel import Channel
+from rayrig._transport.tcp.messages import LogsSent, Reconfigure, Report, SendLogs, Start, Stop, Trouble
 
 _VERDICT_SECONDS = 60
 _NOTICE_SECONDS = 10
@@ -62,24 +63,24 @@ class Worker:
         agent.phase = Phase.MEET
         (await self._connect()).send(self._node.introduce())
 
-    async def wind_down(self, ending: Ending) -> int:
+    async def wind_down(self, outcome: Outcome) -> int:
         agent = self._agent
         if self._node:
             self._node.ray.kill()
-        verdict = await self._report(ending)
-        if self._watched and self._channel and (self._was_orphaned or (ending.failure and not self._verdict.done())):
+        verdict = await self._report(outcome)
+        if self._watched and self._channel and (self._was_orphaned or (outcome.failure and not self._verdict.done())):
             await standby.stand_in(agent, self._watched, self._head(self._channel, self._token), self._has_been_stopped)
         if self._node:  # if the head has not asked, or has not waited
             await self._node.keep_files(lambda kept: None)
         await agent.close_links()
-        if verdict and not (self._spec.joins and ending.status != verdict.status):
-            ending = Ending.of_command(verdict.status)
-        elif ending.failure and agent.phase in (Phase.START, Phase.RUN) and self._spec.role != "driver":
+        if verdict and not (self._spec.joins and outcome.status != verdict.status):
+            outcome = Outcome.of_command(verdict.status)
+        elif outcome.failure and agent.phase in (Phase.START, Phase.RUN) and self._spec.role != "driver":
             folder = logs.LogFolder(self._spec.record.name if self._spec.record else self._spec.name)
             await folder.write_own(agent.host, agent.scratch, logs.budget(self._spec.placement.size))
             agent.console.say(folder.summary(agent.host) or "there are no logs")
-        await agent.conclude(ending, is_provisional=agent.was_terminated)
-        return ending.status
+        await agent.conclude(outcome, is_provisional=agent.was_terminated)
+        return outcome.status
 
     async def _connect(self) -> Channel:
         channel = self._channel = await meeting.find_head(self._spec)
@@ -113,7 +114,7 @@ class Worker:
                     self._work(channel, self._node, message)
         self._verdict.set_result(message if isinstance(message, Stop) else None)
         if isinstance(message, Stop):
-            agent.end(Ending.of_command(message.status))
+            agent.end(Outcome.of_command(message.status))
         else:
             self._was_orphaned = not agent.was_terminated
             agent.fail(agent.failure(f"lost the head at {channel.peer_address}", "Its own output says why."))
@@ -122,13 +123,13 @@ class Worker:
         async def answer(work: Awaitable[messages.Message]) -> None:
             channel.send(await work)
 
-        if isinstance(order, Start | Reshape) and self._starting:
+        if isinstance(order, Start | Reconfigure) and self._starting:
             self._starting.cancel()
         match order:
             case Start():
                 self._starting = self._agent.in_background(self._start(channel, order))
-            case Reshape(shape):
-                node.prepare_for(Shape.decode(shape))
+            case Reconfigure(config):
+                node.prepare_for(RayConfig.decode(config))
             case messages.Check():
                 self._agent.in_background(answer(node.check(order)))
             case messages.SendStacks():
@@ -194,14 +195,14 @@ class Worker:
             await self._gateway.open()
         return self._gateway.ports
 
-    async def _report(self, ending: Ending) -> Stop | None:
+    async def _report(self, outcome: Outcome) -> Stop | None:
         """Tell the head why we are leaving, and stay for its answer: it may want our logs."""
         if self._channel and not self._verdict.done():
-            failure = ending.failure or self._told_to_go(signal.Signals(ending.status - 128))
+            failure = outcome.failure or self._told_to_go(signal.Signals(outcome.status - 128))
             rank = self._spec.placement.rank
             seat = "" if self._spec.joins else self._agent.host if rank is None else rank_seat(rank)
             self._channel.send(Trouble(failure, seat=seat))
-            await asyncio.wait([self._verdict], timeout=_VERDICT_SECONDS if ending.failure else 2)
+            await asyncio.wait([self._verdict], timeout=_VERDICT_SECONDS if outcome.failure else 2)
         return self._verdict.result() if self._verdict.done() else None
 
     def _told_to_go(self, by: signal.Signals) -> Failure:

@@ -11,8 +11,8 @@ from importlib import import_module
 import click
 
 import rayrig
-from rayrig._errors import RayrigError
-from rayrig._say import say
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import say
 
 _SECTIONS = {
     "Run a job": ("run",),

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rayrig._say import say, warn
+from rayrig._base.say import say, warn
 
 if TYPE_CHECKING:
-    from rayrig._model.record import ClusterRecord
+    from rayrig._run.record import ClusterRecord
 
 WHERE_STRAYS_ARE = ("on", "workspace", "resource_group", "subscription")
 
 
 def _cluster_names(ctx: click.Context, param: click.Parameter, typed: str) -> list[str]:
-    from rayrig._host import records
-    from rayrig._via import notes
+    from rayrig._remote import notes
+    from rayrig._run import records
 
     names = [record.name for record in records.load_all()[0]] + [note.name for note in notes.load_all()]
     return [name for name in names if name.startswith(typed)]

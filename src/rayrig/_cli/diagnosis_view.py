@@ -6,9 +6,9 @@ from collections import Counter
 
 import click
 
+from rayrig._base.text import printable
+from rayrig._base.units import count
 from rayrig._doctor.finding import Diagnosis, Finding
-from rayrig._model.text import printable
-from rayrig._units import count
 
 _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 _WIDEST = 110

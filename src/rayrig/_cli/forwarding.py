@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from rayrig._base.settings import Settings
 from rayrig._cli.common import is_typed
 from rayrig._cli.settings import Decorator, with_settings
-from rayrig._links import patterns
-from rayrig._settings import Settings
+from rayrig._transport.folder import patterns
 
 if TYPE_CHECKING:
     from rayrig._launchers import Plan
-    from rayrig._model.launch import Launch
+    from rayrig._run.launch import Launch
 
 WAY_THERE = ("on", "via", "setup", "python")
 
@@ -26,14 +26,14 @@ def forwarded(*own_settings: str) -> Decorator:
         @with_settings(only=list(dict.fromkeys([*WAY_THERE, *own_settings])), if_readable=not own_settings)
         @functools.wraps(function)
         def wherever(settings: Settings, **arguments: Any) -> Any:
-            from rayrig._via import notes
+            from rayrig._remote import notes
 
             if settings.fetch and not is_typed("fetch"):  # a project's results are not those of its every `exec`
                 settings = dataclasses.replace(settings, fetch=tuple(map(patterns.optional, settings.fetch)))
             here = functools.partial(function, **arguments, **({"settings": settings} if own_settings else {}))
             if settings.via == "here" or not (settings.via or notes.load_all()):
                 return here()
-            from rayrig._cli.far_commands import FarCommand
+            from rayrig._cli.remote_commands import FarCommand
 
             return FarCommand(click.get_current_context(), settings, arguments, here).run()
 
@@ -44,7 +44,7 @@ def forwarded(*own_settings: str) -> Decorator:
 
 def plan_for(launch: "Launch") -> "Plan":
     if launch.settings.via:
-        from rayrig._via.job import Remote
+        from rayrig._remote.job import Remote
 
         return Remote(launch)
     from rayrig import _launchers

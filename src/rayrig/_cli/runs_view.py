@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
+from rayrig._base.text import printable
+from rayrig._base.units import format_duration, listed
 from rayrig._cli.common import print_table
-from rayrig._clusters.summary import Summary
-from rayrig._model.text import printable
-from rayrig._units import format_duration, listed
+from rayrig._monitor.summary import Summary
 
 _LEAST_FOR_THE_COMMAND = 12
 

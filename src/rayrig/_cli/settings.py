@@ -7,10 +7,10 @@ from typing import Any
 
 import click
 
-from rayrig._errors import RayrigError
-from rayrig._say import warn
-from rayrig._settings import Option, Settings, options_of, resolve
-from rayrig._settings.retired import REQUEUE_IS_GONE
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import warn
+from rayrig._base.settings import Option, Settings, options_of, resolve
+from rayrig._base.settings.retired import REQUEUE_IS_GONE
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _OPTIONS = options_of(Settings)

@@ -10,10 +10,10 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from rayrig._model.samples import describe_hours
-from rayrig._model.status import ClusterStatus, Flag, GpuUse, Holder, NodeStatus
-from rayrig._model.text import printable
-from rayrig._units import GIB, count, format_duration, format_size
+from rayrig._base.model.samples import describe_hours
+from rayrig._base.model.status import ClusterStatus, Flag, GpuUse, Holder, NodeStatus
+from rayrig._base.text import printable
+from rayrig._base.units import GIB, count, format_duration, format_size
 
 _COLUMNS = "{:>3} {:<12} {:>4} {:>4} {:>9} {:>3} {:>4} {:>7} "
 _HEADINGS = _COLUMNS.format("GPU", "ADDRESS", "RSVD", "BUSY", "MEM GiB", "C", "W", "PID") + "HELD BY"

@@ -7,12 +7,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from rayrig._base.settings import Settings
 from rayrig._doctor.checks import devices, health, masks, network, packages, pytorch, resources, surroundings
 from rayrig._doctor.finding import Diagnosis, diagnosis
 from rayrig._doctor.machine import Machine, is_installed, ray_version
 from rayrig._doctor.probe import Probe
 from rayrig._doctor.steps import Check, Steps
-from rayrig._settings import Settings
 
 _PROBED = ("ray", "torch", "amdsmi")
 _GRACE = 0.2

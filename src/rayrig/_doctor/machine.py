@@ -10,12 +10,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rayrig._adapter import environment
+from rayrig._base.errors import RayrigError
+from rayrig._base.model.gpu import Gpu, Inventory
+from rayrig._base.settings import Settings
 from rayrig._doctor.probe import Outcome
-from rayrig._errors import RayrigError
 from rayrig._gpus import inventory, torch_build
-from rayrig._model.gpu import Gpu, Inventory
-from rayrig._settings import Settings
+from rayrig._ray import environment
 
 PIP = f"{shlex.quote(sys.executable)} -m pip"
 

@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 import psutil
 
-from rayrig._host.processes import describe_exit
+from rayrig._base.host.processes import describe_exit
 
 _CHILD = Path(__file__).with_name("probe_child.py")
 _STILL_FOR = 0.7

@@ -15,7 +15,7 @@ _TARGET = rb"gfx[0-9a-f-]+(?:generic)?(?::[a-z]+[+-])*"
 
 
 def ray_facts(ray: Any) -> dict[str, Any]:
-    from rayrig._adapter.hooks import stock_view
+    from rayrig._ray.hooks import stock_view
 
     return stock_view.counts()
 

@@ -9,12 +9,12 @@ from pathlib import Path
 import msgspec
 
 import rayrig
+from rayrig._base.errors import RayrigError
+from rayrig._base.host.limits import read_limits
 from rayrig._doctor.compat.installed import rocm_version
 from rayrig._doctor.finding import Diagnosis
 from rayrig._doctor.machine import Machine, ray_version, text_of
-from rayrig._errors import RayrigError
 from rayrig._gpus import recording
-from rayrig._host.limits import read_limits
 
 # What follows a version's numbers is free text, in which a home-made build may name its maker.
 _VERSION = re.compile(r"[0-9][0-9.]*[0-9](?:(?:a|b|rc|\.post|\.dev)[0-9]+)?(?:\+(?:cpu|cu[0-9]+|rocm[0-9.]*[0-9]))?")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from rayrig._base.model.gpu import Gpu, Hidden, Inventory
 from rayrig._gpus.products import INTEGRATED_GFX, amd_product, gfx_name
-from rayrig._model.gpu import Gpu, Hidden, Inventory
 
 TOPOLOGY = "sys/class/kfd/kfd/topology/nodes"
 _VRAM_HEAPS = (1, 2)

@@ -7,10 +7,10 @@ import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from rayrig._base.host import files
+from rayrig._base.model.gpu import Gpu
+from rayrig._base.units import GIB
 from rayrig._gpus import meters
-from rayrig._host import files
-from rayrig._model.gpu import Gpu
-from rayrig._units import GIB
 
 _WORKING_PERCENT = 5
 

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from rayrig._base.host import lineage
+from rayrig._base.model.gpu import Gpu
+from rayrig._base.units import GIB, format_size, listed
 from rayrig._gpus import meters
-from rayrig._host import lineage
-from rayrig._model.gpu import Gpu
-from rayrig._units import GIB, format_size, listed
 
 # An idle MI300X has about 300 MiB in use, and a desktop takes somewhat more.
 _OCCUPIED = GIB

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from rayrig._base.host import lineage
+from rayrig._base.model.status import GpuProcess, Holder
 from rayrig._gpus.meters import Tenants
-from rayrig._host import lineage
-from rayrig._model.status import GpuProcess, Holder
 
 _LARGEST_NOTE = 1 << 16
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rayrig._base.model.gpu import CUDA, ROCR, Gpu, Hidden, Inventory
+from rayrig._base.settings import Settings
 from rayrig._gpus import amd, masks, nvidia, pretend, recording
-from rayrig._model.gpu import CUDA, ROCR, Gpu, Hidden, Inventory
-from rayrig._settings import Settings
 
 NOSET_PREFIX = "RAY_EXPERIMENTAL_NOSET_"
 

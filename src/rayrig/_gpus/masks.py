@@ -7,7 +7,7 @@ that it leaves, in the order that the runtime will number them.
 import re
 from collections.abc import Mapping, Sequence
 
-from rayrig._model.gpu import CUDA, HIP, ROCR
+from rayrig._base.model.gpu import CUDA, HIP, ROCR
 
 Uuids = Sequence[str | None]
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rayrig._base.model.gpu import Gpu
 from rayrig._gpus.nvidia import load_nvml
-from rayrig._model.gpu import Gpu
 
 Tenants = dict[int, int | None]  # the bytes that each process has on a GPU, by the host's pid for it
 

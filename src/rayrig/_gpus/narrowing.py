@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from rayrig._base.environ import Changes, changed
+from rayrig._base.model.gpu import CUDA, HIP, MASK_VARIABLES, ROCR, Gpu, Inventory
+from rayrig._base.settings import Settings
 from rayrig._gpus.inventory import select
-from rayrig._host.environ import changed
-from rayrig._model.agent_spec import Changes
-from rayrig._model.gpu import CUDA, HIP, MASK_VARIABLES, ROCR, Gpu, Inventory
-from rayrig._settings import Settings
 
 NO_GPU = ("", "-1", "NoDevFiles")
 

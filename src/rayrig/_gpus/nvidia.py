@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from rayrig._base.model.gpu import Gpu, Hidden, Inventory
 from rayrig._gpus.products import nvidia_ray_type
-from rayrig._model.gpu import Gpu, Hidden, Inventory
 
 
 def load_nvml() -> Any | None:

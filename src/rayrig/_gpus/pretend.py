@@ -4,10 +4,10 @@ import os
 import re
 from typing import NamedTuple
 
-from rayrig._errors import USAGE_STATUS, RayrigError
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.model.gpu import Gpu, Inventory
+from rayrig._base.units import GIB
 from rayrig._gpus.products import AMD_PRODUCTS, Product
-from rayrig._model.gpu import Gpu, Inventory
-from rayrig._units import GIB
 
 MOST_GPUS = 64
 

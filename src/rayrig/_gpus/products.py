@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rayrig._model.gpu import Gpu
+from rayrig._base.model.gpu import Gpu
 
 
 class Product(NamedTuple):

@@ -14,9 +14,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._model.gpu import Gpu, Hidden, Inventory
-from rayrig._model.text import printable
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.model.gpu import Gpu, Hidden, Inventory
+from rayrig._base.text import printable
 
 RECORDING_VERSION = 1
 LARGEST_FILE = 1 << 20

@@ -7,7 +7,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NamedTuple
 
-from rayrig._model.gpu import Vendor
+from rayrig._base.model.gpu import Vendor
 
 _BUILDS = {None: "a CPU build", "nvidia": "a CUDA build", "amd": "a ROCm build"}
 

@@ -1,9 +1,9 @@
 """What obtains nodes. Either we start the agents ourselves, or a scheduler does. `--dry-run` prints the very plan."""
 
-from rayrig import _schedulers
 from rayrig._launchers.plan import Plan, Started
-from rayrig._model.launch import Launch
-from rayrig._model.record import ClusterRecord
+from rayrig._providers import schedulers
+from rayrig._run.launch import Launch
+from rayrig._run.record import ClusterRecord
 
 __all__ = ["Plan", "Started", "plan_for"]
 
@@ -16,6 +16,6 @@ def plan_for(launch: Launch, cluster: ClusterRecord | None = None) -> Plan:
         from rayrig._launchers import azureml
 
         return azureml.plan(launch, cluster)
-    if scheduler := _schedulers.named(launch.settings.on):
+    if scheduler := schedulers.named(launch.settings.on):
         return submitted.Submitted(launch, scheduler)
     return (ssh.plan if launch.settings.on == "ssh" else here.plan)(launch, cluster)

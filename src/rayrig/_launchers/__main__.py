@@ -8,11 +8,11 @@ if __name__ == "__main__":
     del sys.path[0]  # the user's folder may hold a `random.py`
     from msgspec.structs import replace
 
-    from rayrig._clusters.find import find_running
-    from rayrig._errors import RayrigError
+    from rayrig._base.errors import RayrigError
+    from rayrig._base.say import say
     from rayrig._launchers import here
-    from rayrig._model.launch import Launch
-    from rayrig._say import say
+    from rayrig._monitor.find import find_running
+    from rayrig._run.launch import Launch
 
     try:
         launch = Launch.decode(sys.stdin.read())

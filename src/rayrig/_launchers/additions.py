@@ -3,13 +3,13 @@
 import contextlib
 from collections.abc import Collection, Iterator
 
-from rayrig import _schedulers
-from rayrig._errors import RayrigError
-from rayrig._host import records
-from rayrig._model.ending import TERMINATED, Ending
-from rayrig._model.launch import Launch
-from rayrig._model.record import ClusterRecord
-from rayrig._say import warn
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import warn
+from rayrig._providers import schedulers
+from rayrig._run import records
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import TERMINATED, Outcome
+from rayrig._run.record import ClusterRecord
 
 
 def of(cluster: str, launches: Collection[str] = ()) -> list[ClusterRecord]:
@@ -21,13 +21,13 @@ def of(cluster: str, launches: Collection[str] = ()) -> list[ClusterRecord]:
 def cancel_queued(cluster: str, launches: Collection[str] = ()) -> None:
     troubles = []
     for record in of(cluster, launches):
-        if record.state == "queued" and (scheduler := _schedulers.named(record.route.scheduler)):
+        if record.state == "queued" and (scheduler := schedulers.named(record.route.scheduler)):
             try:
                 scheduler.cancel(record.route)
             except RayrigError as error:
                 troubles.append(f"the job {record.route.job_id} may still be queued: {error.message}")
             else:
-                records.update(record, lambda it: it if it.is_over else it.ended(Ending(TERMINATED, "cancelled")))
+                records.update(record, lambda it: it if it.is_over else it.ended(Outcome(TERMINATED, "cancelled")))
     if troubles:
         raise RayrigError("; ".join(troubles))
 

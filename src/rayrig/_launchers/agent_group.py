@@ -8,26 +8,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rayrig._errors import RayrigError
-from rayrig._host import records, run_log, transitions
-from rayrig._host.children import Child, output_of
-from rayrig._host.commands import PATIENCE_SECONDS
-from rayrig._host.output import CHUNK_BYTES, Outlet
-from rayrig._host.threads import in_thread
+from rayrig._base.errors import RayrigError
+from rayrig._base.host.children import Child, output_of
+from rayrig._base.host.commands import PATIENCE_SECONDS
+from rayrig._base.host.output import CHUNK_BYTES, Outlet
+from rayrig._base.host.threads import in_thread
+from rayrig._base.model.failure import CLUSTER_FAILED, ClusterError, Failure, failure_of
+from rayrig._base.say import progress, say
 from rayrig._launchers import terminal
-from rayrig._links import messages
-from rayrig._links.folder import Shipper
-from rayrig._links.link import Link
-from rayrig._model import recovery
-from rayrig._model.agent_spec import AgentSpec, Shell
-from rayrig._model.ending import ENDING_SIGNALS, Ending
-from rayrig._model.failure import CLUSTER_FAILED, ClusterError, Failure, failure_of
-from rayrig._model.record import ClusterRecord, Contact
-from rayrig._say import progress, say
+from rayrig._run import records, recovery, run_log, transitions
+from rayrig._run.agent_spec import AgentSpec, Shell
+from rayrig._run.outcome import ENDING_SIGNALS, Outcome
+from rayrig._run.record import ClusterRecord, Contact
+from rayrig._transport.folder.shipping import Shipper
+from rayrig._transport.stdio import messages
+from rayrig._transport.stdio.link import Link
 
 _CONNECT_SECONDS = 60  # beyond the agents' own time-outs, for the shells that start them
 _PARTING_SECONDS = 5
-_HEAD_LOST = Ending(CLUSTER_FAILED, "node-lost")
+_HEAD_LOST = Outcome(CLUSTER_FAILED, "node-lost")
 _LINK_LOST = "The link is lost. What runs there ends as soon as it notices."
 
 
@@ -47,7 +46,7 @@ class AgentGroup:
         self._outlet = Outlet(1, is_kept=spec.output == "kept")
         self._writing: asyncio.Future[None] | None = None
         self._is_over = asyncio.Event()
-        self._outcome: int | BaseException = 0
+        self._result: int | BaseException = 0
         self._first_ready: messages.Ready | None = None
         self._contact: Contact | None = None
         self._is_cancelled = False
@@ -56,24 +55,24 @@ class AgentGroup:
 
     async def run(self) -> int:
         """Returns the exit status, or 0 once the agents have detached."""
-        ending = Ending(128 + signal.SIGHUP, "cancelled")
+        outcome = Outcome(128 + signal.SIGHUP, "cancelled")
         try:
             self._in_background(self._bring_up())
             await self._is_over.wait()
-            if isinstance(self._outcome, BaseException):
-                raise self._outcome
-            ending = Ending.of_command(self._outcome)
+            if isinstance(self._result, BaseException):
+                raise self._result
+            outcome = Outcome.of_command(self._result)
         except RayrigError as error:
             phase = "run" if self._first_ready else "meet"
-            ending = Ending.of_failure(
+            outcome = Outcome.of_failure(
                 failure_of(error, phase, self._shells[0].hosts[0]), "failed" if self.ready else None
             )
             if isinstance(error, HeadLostError):
                 await self._requeue()
             raise
         finally:
-            await self._release(ending)
-        return ending.status
+            await self._release(outcome)
+        return outcome.status
 
     def on_signal(self, number: int) -> None:
         if number == signal.SIGWINCH:
@@ -238,8 +237,8 @@ class AgentGroup:
         elif looks:
             asyncio.get_running_loop().call_later(_PARTING_SECONDS, self._unblock, number, self._writing, looks - 1)
 
-    async def _release(self, ending: Ending) -> None:
-        self._end(ending.status)
+    async def _release(self, outcome: Outcome) -> None:
+        self._end(outcome.status)
         self._tasks[0].cancel()  # the start, if that is still going on
         if self.shipper:
             self.shipper.close()
@@ -248,11 +247,11 @@ class AgentGroup:
             say(text)
         # An agent that was ready has the last word, even if we never hear it.
         if (record := self._spec.record) and not self._first_ready:
-            transitions.end(record, ending)
+            transitions.end(record, outcome)
 
-    def _end(self, outcome: int | BaseException) -> None:
+    def _end(self, result: int | BaseException) -> None:
         if not self._is_over.is_set():
-            self._outcome = outcome
+            self._result = result
             self._is_over.set()
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:

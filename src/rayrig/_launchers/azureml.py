@@ -6,29 +6,29 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from rayrig._agent.members import rank_seat
-from rayrig._clusters.find import find_running
-from rayrig._clusters.tunnel import Tunnel
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._host import records
-from rayrig._host.network import host_name
-from rayrig._host.threads import Apart
+from rayrig._agent.policy.members import rank_seat
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.host.network import host_name
+from rayrig._base.host.threads import Apart
+from rayrig._base.model.failure import ClusterError
+from rayrig._base.model.placement import Placement
+from rayrig._base.say import say
+from rayrig._base.units import count
 from rayrig._launchers.direct import Direct
 from rayrig._launchers.plan import Plan, Started
 from rayrig._launchers.submitted import Submitted
-from rayrig._links import shells
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.failure import ClusterError
-from rayrig._model.launch import Launch
-from rayrig._model.placement import Placement
-from rayrig._model.record import ClusterRecord, Contact
-from rayrig._rendezvous.meeting import new_token
-from rayrig._say import say
-from rayrig._schedulers.azureml import mounts
-from rayrig._schedulers.azureml.desk import Desk, Invitation
-from rayrig._schedulers.azureml.scheduler import AzureML
-from rayrig._schedulers.azureml.submission import AzureJob
-from rayrig._units import count
+from rayrig._monitor.find import find_running
+from rayrig._monitor.tunnel import Tunnel
+from rayrig._providers.azureml import mounts
+from rayrig._providers.azureml.scheduler import AzureML
+from rayrig._providers.azureml.submission import AzureJob
+from rayrig._providers.azureml.token_server import Invitation, TokenServer
+from rayrig._run import records
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.launch import Launch
+from rayrig._run.record import ClusterRecord, Contact
+from rayrig._transport.stdio import shells
+from rayrig._transport.tcp.meeting import new_token
 
 
 def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
@@ -91,15 +91,15 @@ class _Workers:
     @contextlib.contextmanager
     def _first_node(self) -> Iterator[tuple[Contact, dict[str, str]]]:
         """Gives the head's contact and the nodes' mounts. Inside, the other nodes are still let in."""
-        job, desk = self._job, Desk(self._job.keys, self._job.head_settings)
-        job.outside_head = notice = desk.notice
+        job, token_server = self._job, TokenServer(self._job.keys, self._job.head_settings)
+        job.outside_head = notice = token_server.notice
         own = Contact(addresses=notice.addresses, ports=(notice.head_port,), key=job.run.name, secret=new_token())
         contact = (self._cluster and self._cluster.contact) or own
-        with desk.listener, self._submitted.sent():
-            serving = Apart(desk.serve(Invitation(contact=contact, env=job.settings.env), job.run.tracking()))
+        with token_server.listener, self._submitted.sent():
+            serving = Apart(token_server.serve(Invitation(contact=contact, env=job.settings.env), job.run.tracking()))
             try:
-                self._submitted.wait_until(lambda _: desk.mounts is not None)
-                yield contact, desk.mounts or {}
+                self._submitted.wait_until(lambda _: token_server.mounts is not None)
+                yield contact, token_server.mounts or {}
             except ClusterError as error:
                 raise RayrigError(str(error), job.run.portal, status=error.status) from None
             finally:

@@ -5,9 +5,9 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 
-from rayrig._model.agent_spec import AgentSpec, Shell
-from rayrig._settings import to_flags
-from rayrig._units import count, format_size
+from rayrig._base.settings import to_flags
+from rayrig._base.units import count, format_size
+from rayrig._run.agent_spec import AgentSpec, Shell
 
 
 def describe(spec: AgentSpec, shells: Sequence[Shell], *, inspect: bool = False) -> str:
@@ -25,11 +25,12 @@ def describe(spec: AgentSpec, shells: Sequence[Shell], *, inspect: bool = False)
 
 
 def _this_host(spec: AgentSpec) -> Iterator[tuple[str, str]]:
-    from rayrig._adapter import interpreter
-    from rayrig._agent import shares, sizing
-    from rayrig._agent.inspection import Inspection
-    from rayrig._host.environ import changed
-    from rayrig._host.limits import read_limits
+    from rayrig._agent.node import sizing
+    from rayrig._agent.node.inspection import Inspection
+    from rayrig._agent.policy import shares
+    from rayrig._base.environ import changed
+    from rayrig._base.host.limits import read_limits
+    from rayrig._ray import interpreter
 
     environ = changed(os.environ, spec.settings.env)
     inspection = Inspection(spec, environ, interpreter.chosen(spec.settings, environ))

@@ -8,17 +8,17 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from rayrig._agent.signals import handled_by
-from rayrig._clusters.find import claim
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._host.threads import Apart
+from rayrig._agent.process.signals import handled_by
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.host.threads import Apart
+from rayrig._base.say import say
 from rayrig._launchers import additions, terminal
 from rayrig._launchers.agent_group import AgentGroup
 from rayrig._launchers.describe import describe
 from rayrig._launchers.plan import Started
-from rayrig._links import collecting
-from rayrig._model.agent_spec import AgentSpec, Shell
-from rayrig._say import say
+from rayrig._monitor.find import claim
+from rayrig._run.agent_spec import AgentSpec, Shell
+from rayrig._transport.folder import collecting
 
 
 class Direct:
@@ -54,7 +54,7 @@ class Direct:
     def _run(self, spec: AgentSpec) -> int:
         if self._is_local and not spec.terminal:
             from rayrig._agent import supervisor
-            from rayrig._agent.console import Console
+            from rayrig._agent.process.console import Console
 
             return supervisor.keep(spec, Console())
         agent_group = AgentGroup(spec, self._shells, in_foreground=True, ships_folder=self._ships_folder)

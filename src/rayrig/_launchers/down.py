@@ -4,19 +4,19 @@ import functools
 
 from msgspec.structs import replace
 
-from rayrig import _schedulers
-from rayrig._clusters.run_status import job_states, look_at
-from rayrig._clusters.verdict import settled
-from rayrig._errors import RayrigError
-from rayrig._host import records, run_log, transitions
-from rayrig._host.threads import pauses, wait_for
-from rayrig._launchers import visit
-from rayrig._model.job import JobState
-from rayrig._model.record import ClusterRecord
-from rayrig._model.text import printable
-from rayrig._rendezvous import control
-from rayrig._rendezvous.dial import UnreachableError
-from rayrig._rendezvous.messages import GiveBack, GivenBack
+from rayrig._base.errors import RayrigError
+from rayrig._base.host.threads import pauses, wait_for
+from rayrig._base.text import printable
+from rayrig._launchers import clients
+from rayrig._monitor.run_status import job_states, look_at
+from rayrig._providers import schedulers
+from rayrig._run import records, run_log, transitions
+from rayrig._run.job import JobState
+from rayrig._run.record import ClusterRecord
+from rayrig._run.verdict import settled
+from rayrig._transport.tcp import control
+from rayrig._transport.tcp.dial import UnreachableError
+from rayrig._transport.tcp.messages import GiveBack, GivenBack
 
 _JOB_SECONDS = 5  # for a job to end by itself after its head
 _CANCEL_SECONDS = 15
@@ -26,7 +26,7 @@ _GIVING_BACK_SECONDS = 300
 def stop(record: ClusterRecord, *, force: bool = False) -> str:
     """Returns what has become of it. `force` forgets a run that can be neither reached nor cancelled."""
     run_log.note(record, "Down", "its user has told it to end")
-    transitions.call_off(record)
+    transitions.cancel(record)
     try:
         outcome = _stop(record)
     except RayrigError as error:
@@ -56,7 +56,7 @@ def end_job(record: ClusterRecord, seconds: float) -> JobState:
     job, record = _job_after(record, seconds)
     if job.phase == "over" or (job.phase in ("ending", "unknown") and record.is_over):
         return job
-    scheduler = _schedulers.named(record.route.scheduler)
+    scheduler = schedulers.named(record.route.scheduler)
     assert scheduler
     scheduler.cancel(record.route)
     job, record = _job_after(record, _CANCEL_SECONDS)
@@ -93,7 +93,7 @@ def _ask_head(record: ClusterRecord) -> None:
 
 
 def _ask_from_its_host(record: ClusterRecord) -> None:
-    visit.stopper(record).start().release()
+    clients.stopper(record).start().release()
 
 
 def _ask_through_ssh(record: ClusterRecord) -> None:

@@ -7,24 +7,27 @@ import sys
 
 from msgspec.structs import replace
 
-from rayrig import _allocation
-from rayrig._allocation import azureml, ranks, slurm, slurm_variables
-from rayrig._clusters import rerun
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._host import origin, records
-from rayrig._host.network import LOOPBACK, host_name, same_host
-from rayrig._host.processes import command_lines_above
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.host import origin
+from rayrig._base.host.network import LOOPBACK, host_name
+from rayrig._base.host.processes import command_lines_above
+from rayrig._base.hostlist import same_host
+from rayrig._base.model.placement import Placement
+from rayrig._base.say import say, warn
+from rayrig._base.settings import Settings
+from rayrig._base.units import count
+from rayrig._launchers import job_shells
 from rayrig._launchers.direct import Direct
 from rayrig._launchers.plan import Plan, Started
-from rayrig._links import shells
-from rayrig._model.agent_spec import AgentSpec, WorkingFolder
-from rayrig._model.launch import Launch
-from rayrig._model.placement import Placement
-from rayrig._model.record import ClusterRecord, Route
-from rayrig._rendezvous import meeting
-from rayrig._say import say, warn
-from rayrig._settings import Settings
-from rayrig._units import count
+from rayrig._monitor import rerun
+from rayrig._providers import allocation, azureml, ranks, slurm
+from rayrig._providers.slurm import variables as slurm_variables
+from rayrig._run import records
+from rayrig._run.agent_spec import AgentSpec, WorkingFolder
+from rayrig._run.launch import Launch
+from rayrig._run.record import ClusterRecord, Route
+from rayrig._transport.stdio import shells
+from rayrig._transport.tcp import meeting
 
 
 @dataclasses.dataclass
@@ -62,14 +65,14 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
     settings, is_submitted = launch.settings, launch.settings.on != "here"
     slurm_variables.correct()
     hydra = ranks.hydra_address(command_lines_above()) if "PMI_RANK" in os.environ else {}
-    found = _allocation.detect({**os.environ, **hydra})
+    found = allocation.detect({**os.environ, **hydra})
     placement = _narrowed(found, settings)
     notices = (*placement.notices, *_about_idle_nodes(found, placement), *slurm.about_steps(placement, os.environ))
     placement = replace(placement, notices=notices)
     if settings.max_nodes and (is_submitted or placement.scheduler == "slurm"):
         python = (sys.executable, *["-E"] * sys.flags.ignore_environment)
         placement = replace(placement, node_provider=(*python, "-m", "rayrig._launchers.node_provider"))
-    first, others, on_head = shells.of_allocation(placement, settings)
+    first, others, on_head = job_shells.of_allocation(placement, settings)
     label = _slurms_name(placement) or next((it for it in placement.hosts if same_host(it, host_name())), None)
     own = first or shells.local(settings, label)
     is_private = placement.size == 1 and placement.job_id is None
@@ -104,7 +107,7 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
 def _with_a_token(spec: AgentSpec) -> AgentSpec:
     if spec.placement.size == 1 or not (meeting.weak_secret(spec) and azureml.has_tracking(os.environ)):
         return spec
-    from rayrig._schedulers.azureml import own_job
+    from rayrig._providers.azureml import own_job
 
     return own_job.with_token(spec)
 

@@ -1,4 +1,4 @@
-"""node_provider CALL WORD...: what a head asks of its scheduler about more nodes. See `_agent/node_provider.py`."""
+"""node_provider CALL WORD...: what a head asks of its scheduler about more nodes."""
 
 import dataclasses
 import json
@@ -11,16 +11,15 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from rayrig import _schedulers
-from rayrig._adapter.hooks.variables import OF_ONE_HOST
-from rayrig._adapter.interpreter import CHOSEN_BY_SETUP
-from rayrig._allocation import slurm
-from rayrig._clusters.run_status import look_at
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
+from rayrig._base.settings import Settings
 from rayrig._launchers import additions
 from rayrig._launchers.submitted import Submitted
-from rayrig._model.launch import Launch
-from rayrig._settings import Settings
+from rayrig._monitor.run_status import look_at
+from rayrig._providers import schedulers, slurm
+from rayrig._ray.hooks.variables import OF_ONE_HOST
+from rayrig._ray.interpreter import CHOSEN_BY_SETUP
+from rayrig._run.launch import Launch
 
 # These options say when the first job starts, or on which nodes.
 _FIRST_SBATCH = re.compile(r"--(dependency|begin|nodelist|nodefile|nodes|hold)\b|-[dbwFNH]")
@@ -51,7 +50,7 @@ def _add(launch: Launch, folder: str) -> dict[str, str]:
     os.chdir(folder)
     for name in [it for it in os.environ if OF_ONE_HOST.fullmatch(it) and it != "KRB5CCNAME"]:
         del os.environ[name]
-    scheduler = _schedulers.named(settings.on)
+    scheduler = schedulers.named(settings.on)
     assert scheduler
     job = Submitted(replace(launch, settings=settings), scheduler)
     job.start(wait=False)

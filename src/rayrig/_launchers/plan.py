@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from rayrig._model.agent_spec import Changes
-from rayrig._model.record import ClusterRecord
+from rayrig._base.environ import Changes
+from rayrig._run.record import ClusterRecord
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,22 +5,21 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from rayrig._allocation.hostlist import expand_hosts
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._host import records
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.hostlist import expand_hosts
+from rayrig._base.model.placement import Placement
+from rayrig._base.say import warn
+from rayrig._base.settings import Settings
+from rayrig._base.units import count
 from rayrig._launchers.agent_group import HeadLostError
 from rayrig._launchers.direct import Direct
 from rayrig._launchers.plan import Plan, Started
-from rayrig._links import shells
-from rayrig._model import recovery
-from rayrig._model.agent_spec import AgentSpec
-from rayrig._model.ending import Ending
-from rayrig._model.launch import Launch
-from rayrig._model.placement import Placement
-from rayrig._model.record import ClusterRecord, Route
-from rayrig._say import warn
-from rayrig._settings import Settings
-from rayrig._units import count
+from rayrig._run import records, recovery
+from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import Outcome
+from rayrig._run.record import ClusterRecord, Route
+from rayrig._transport.stdio import shells
 
 
 def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
@@ -55,7 +54,7 @@ class _Resuming:
                 if not (record and _is_to_run_again(record)):
                     raise
                 warn(f"{lost.failure.host}: {lost.failure.cause}")
-                record = record.ended(Ending.of_failure(lost.failure, "node-lost"))
+                record = record.ended(Outcome.of_failure(lost.failure, "node-lost"))
             hosts, record = [*hosts[1:], hosts[0]], record.run_again(None, None)
 
 

@@ -11,23 +11,24 @@ from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
-from rayrig._agent.signals import handled_by
-from rayrig._clusters.find import claim
-from rayrig._clusters.follow import Follower, LostSightError
-from rayrig._clusters.run_status import RunStatus
-from rayrig._clusters.tunnel import Tunnel
-from rayrig._errors import RayrigError
-from rayrig._host import processes, records, run_log
+from rayrig._agent.process.signals import handled_by
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import processes
+from rayrig._base.model.failure import CLUSTER_FAILED
+from rayrig._base.say import say, warn
+from rayrig._base.units import format_duration
 from rayrig._launchers import additions
 from rayrig._launchers.down import end_job, stop
 from rayrig._launchers.plan import Started
-from rayrig._model.ending import ENDING_SIGNALS, HOST_GIVEN_UP
-from rayrig._model.failure import CLUSTER_FAILED
-from rayrig._model.launch import Launch
-from rayrig._model.record import ClusterRecord
-from rayrig._say import say, warn
-from rayrig._schedulers.protocol import Scheduler, Submission
-from rayrig._units import format_duration
+from rayrig._monitor.find import claim
+from rayrig._monitor.follow import Follower, LostSightError
+from rayrig._monitor.run_status import RunStatus
+from rayrig._monitor.tunnel import Tunnel
+from rayrig._providers.protocol import Scheduler, Submission
+from rayrig._run import records, run_log
+from rayrig._run.launch import Launch
+from rayrig._run.outcome import ENDING_SIGNALS, HOST_GIVEN_UP
+from rayrig._run.record import ClusterRecord
 
 _OUT_OF_REACH_SECONDS = 60
 _ENDING_SECONDS = 60

@@ -6,8 +6,8 @@ import signal
 import sys
 from pathlib import Path
 
-from rayrig._errors import RayrigError, need_extra
-from rayrig._say import say
+from rayrig._base.errors import RayrigError, need_extra
+from rayrig._base.say import say
 
 
 def main() -> int:

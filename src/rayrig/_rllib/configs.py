@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ray.rllib.algorithms.registry import ALGORITHMS
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig._rllib import envs, translation
 from rayrig._rllib.document import shown
 from rayrig._rllib.notes import Notes, mapping

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from rayrig._errors import RayrigError
-from rayrig._units import KIB
+from rayrig._base.errors import RayrigError
+from rayrig._base.units import KIB
 
 LARGEST = 256 * KIB
 DEEPEST = 30

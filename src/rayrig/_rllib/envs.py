@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig._rllib.document import shown
 from rayrig._rllib.notes import Notes
 

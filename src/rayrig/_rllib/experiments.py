@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rayrig._errors import RayrigError, did_you_mean
+from rayrig._base.errors import RayrigError, did_you_mean
 from rayrig._rllib import document, stopping
 from rayrig._rllib.notes import Notes, mapping, unknown
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from rayrig._errors import RayrigError, did_you_mean
+from rayrig._base.errors import RayrigError, did_you_mean
 from rayrig._rllib.document import shown
 
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import say
 from rayrig._rllib import configs, document, experiments, stopping
 from rayrig._rllib.experiments import Experiment
 from rayrig._rllib.notes import Notes
-from rayrig._say import say
 
 
 @dataclass(frozen=True)

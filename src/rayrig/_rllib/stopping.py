@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig._rllib.notes import Notes, mapping, unknown
 
 STEPS, RETURN = "num_env_steps_sampled_lifetime", "env_runners/episode_return_mean"

@@ -10,12 +10,12 @@ from typing import Any
 import ray
 from ray import tune
 
-from rayrig._adapter.hooks import this_node
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import say, warn
+from rayrig._base.units import count, format_size
 from rayrig._gpus import torch_build
+from rayrig._ray.hooks import this_node
 from rayrig._rllib import plans, stopping
-from rayrig._say import say, warn
-from rayrig._units import count, format_size
 
 
 def train(path: Path, stop: str | None, *, restore: str | None, resume: bool) -> int:

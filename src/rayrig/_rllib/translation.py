@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig._rllib import old_keys
 from rayrig._rllib.document import shown
 from rayrig._rllib.notes import Notes, mapping, unknown

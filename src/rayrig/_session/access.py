@@ -3,18 +3,17 @@
 import os
 from contextlib import ExitStack
 
-from rayrig._adapter import environment, interpreter
-from rayrig._adapter.hooks.this_node import COMMAND, PROGRAM
-from rayrig._host import files
-from rayrig._host.environ import apply
-from rayrig._host.network import host_of, machine_id
+from rayrig._base.environ import Changes, apply
+from rayrig._base.host import files
+from rayrig._base.host.network import host_of, machine_id
+from rayrig._base.settings import Settings
 from rayrig._launchers import Started
-from rayrig._model.agent_spec import Changes
-from rayrig._model.record import ClusterRecord
-from rayrig._schedulers.azureml.usual_ports import SPARE_CLIENT
+from rayrig._providers.azureml.usual_ports import SPARE_CLIENT
+from rayrig._ray import environment, interpreter
+from rayrig._ray.hooks.this_node import COMMAND, PROGRAM
+from rayrig._run.record import ClusterRecord
 from rayrig._session import own_node
 from rayrig._session.watcher import Watcher
-from rayrig._settings import Settings
 
 
 def prepare(started: Started, watcher: Watcher | None, settings: Settings, undo: ExitStack) -> str:
@@ -35,7 +34,7 @@ def prepare(started: Started, watcher: Watcher | None, settings: Settings, undo:
     changes = {**changes, COMMAND: None, **({PROGRAM: watcher.program} if watcher else {})}
     undo.callback(apply, os.environ, apply(os.environ, changes))
     if not (address.startswith("ray://") or all(map(os.path.islink, record.mounts.values()))):
-        from rayrig._session import mounts  # which imports Ray Data
+        from rayrig._session import mounts
 
         undo.enter_context(mounts.known_to_ray_data(tuple(record.mounts.values())))
     return address

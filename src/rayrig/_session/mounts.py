@@ -16,8 +16,8 @@ import ray
 from pyarrow import fs
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from rayrig._errors import RayrigError
-from rayrig._units import MIB
+from rayrig._base.errors import RayrigError
+from rayrig._base.units import MIB
 
 _READ_AHEAD = 4 * MIB
 _elsewhere: set[str] = set()  # the mounts of the cluster that this program is connected to

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rayrig._adapter.hooks.arguments import FOR_A_CLUSTER, FOR_THE_DRIVER
+from rayrig._ray.hooks.arguments import FOR_A_CLUSTER, FOR_THE_DRIVER
 
 _SIZES = {"num_cpus": "cpus", "num_gpus": "gpus", "object_store_memory": "object_store"}
 _RAYS = {*FOR_A_CLUSTER, *FOR_THE_DRIVER} - {"address", "resources", "dashboard_port"}  # those two are ours too

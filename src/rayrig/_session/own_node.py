@@ -5,20 +5,20 @@ from contextlib import ExitStack
 
 import psutil
 
-from rayrig._errors import RayrigError
-from rayrig._host.threads import pauses
-from rayrig._launchers import visit
-from rayrig._model.agent_spec import Changes
-from rayrig._model.record import ClusterRecord
-from rayrig._say import warn
-from rayrig._settings import Settings
+from rayrig._base.environ import Changes
+from rayrig._base.errors import RayrigError
+from rayrig._base.host.threads import pauses
+from rayrig._base.say import warn
+from rayrig._base.settings import Settings
+from rayrig._launchers import clients
+from rayrig._run.record import ClusterRecord
 
 _CALLED_WITHIN = 15  # Ray's head calls a new node within a second, and checks its health after five
 
 
 def start(record: ClusterRecord, settings: Settings, undo: ExitStack) -> Changes:
     """Returns the variables that a driver needs."""
-    node = visit.driver_node(record, settings).start()
+    node = clients.driver_node(record, settings).start()
     undo.callback(node.release)
     return node.environ or {}
 

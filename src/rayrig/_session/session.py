@@ -7,18 +7,18 @@ from collections.abc import Mapping
 from typing import Any
 
 from rayrig import _launchers
-from rayrig._adapter import connection
-from rayrig._adapter.hooks import this_node
-from rayrig._clusters.find import find_running
-from rayrig._errors import RayrigError
-from rayrig._host import records
+from rayrig._base.errors import RayrigError
+from rayrig._base.settings import Settings, resolve
 from rayrig._launchers import Started
-from rayrig._model.launch import Launch
-from rayrig._model.record import ClusterRecord
+from rayrig._monitor.find import find_running
+from rayrig._ray import connection
+from rayrig._ray.hooks import this_node
+from rayrig._run import records
+from rayrig._run.launch import Launch
+from rayrig._run.record import ClusterRecord
 from rayrig._session import access
 from rayrig._session.options import split
 from rayrig._session.watcher import Watcher
-from rayrig._settings import Settings, resolve
 
 _ours: list["Session"] = []  # the one that we have connected this program to, until it is closed
 

@@ -5,16 +5,17 @@ import os
 import signal
 import threading
 
-from rayrig._adapter import connection
-from rayrig._errors import RayrigError
-from rayrig._host import processes, transitions
-from rayrig._host.threads import Apart
-from rayrig._model.failure import ClusterError, Failure
-from rayrig._model.record import ClusterRecord
-from rayrig._rendezvous import control
-from rayrig._rendezvous.dial import UnreachableError
-from rayrig._rendezvous.messages import Access, Stop, Trouble, Watch
-from rayrig._say import say, warn
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import processes
+from rayrig._base.host.threads import Apart
+from rayrig._base.model.failure import ClusterError, Failure
+from rayrig._base.say import say, warn
+from rayrig._ray import connection
+from rayrig._run import transitions
+from rayrig._run.record import ClusterRecord
+from rayrig._transport.tcp import control
+from rayrig._transport.tcp.dial import UnreachableError
+from rayrig._transport.tcp.messages import Access, Stop, Trouble, Watch
 
 _DIAL_SECONDS = 20
 

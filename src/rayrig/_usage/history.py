@@ -5,12 +5,12 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._host import records, sample_file
-from rayrig._model.samples import Begin, End, NodeSeen, Period, SampledGpu, Share, Tally
-from rayrig._model.status import Hours
-from rayrig._model.waste import Waste
-from rayrig._units import count
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.model.samples import Begin, End, NodeSeen, Period, SampledGpu, Share, Tally
+from rayrig._base.model.status import Hours
+from rayrig._base.model.waste import Waste
+from rayrig._base.units import count
+from rayrig._run import records, sample_file
 
 _MOST_GPUS = 20_000
 _MOST_HOLDERS = 20_000

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Iterator
 
-from rayrig._clusters.find import find, find_running
-from rayrig._clusters.run_status import look_at
-from rayrig._errors import RayrigError
-from rayrig._host.threads import wait_for
-from rayrig._model.record import ClusterRecord
-from rayrig._model.status import ClusterStatus
-from rayrig._rendezvous import control
-from rayrig._rendezvous.dial import UnreachableError
-from rayrig._rendezvous.messages import SendStacks, Stacks
+from rayrig._base.errors import RayrigError
+from rayrig._base.host.threads import wait_for
+from rayrig._base.model.status import ClusterStatus
+from rayrig._monitor.find import find, find_running
+from rayrig._monitor.run_status import look_at
+from rayrig._run.record import ClusterRecord
+from rayrig._transport.tcp import control
+from rayrig._transport.tcp.dial import UnreachableError
+from rayrig._transport.tcp.messages import SendStacks, Stacks
 
 _GIVE_UP_AFTER = 300
 

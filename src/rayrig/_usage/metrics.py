@@ -6,8 +6,8 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.core import Metric
 
-from rayrig._errors import RayrigError
-from rayrig._model.status import ClusterStatus, Flag, GpuUse
+from rayrig._base.errors import RayrigError
+from rayrig._base.model.status import ClusterStatus, Flag, GpuUse
 
 Ask = Callable[[], ClusterStatus | None]
 _Sample = tuple[str, dict[str, str], float | None]

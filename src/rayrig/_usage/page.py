@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from importlib import resources
 
-from rayrig._model.samples import Tally, format_hours
-from rayrig._model.text import printable
-from rayrig._units import count, format_duration
+from rayrig._base.model.samples import Tally, format_hours
+from rayrig._base.text import printable
+from rayrig._base.units import count, format_duration
 from rayrig._usage.history import History, Timeline
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"

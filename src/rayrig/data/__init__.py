@@ -8,7 +8,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from rayrig._errors import need_extra
+from rayrig._base.errors import need_extra
 from rayrig.data import _frames, _place
 from rayrig.data._account import Credential
 

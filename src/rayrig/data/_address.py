@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 _LONGEST = 8192
 _CONTAINER_AT_ACCOUNT = ("abfss", "abfs", "az", "wasbs", "wasb", "adls", "abs")  # the last two are Synapse's

@@ -17,7 +17,7 @@ from azure.core.exceptions import (
 from azure.core.pipeline.transport import AioHttpTransport
 from azure.storage.blob import BlobClient, BlobServiceClient, aio
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.data._account import Account
 from rayrig.data._identity import Identity
 

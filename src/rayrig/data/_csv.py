@@ -17,8 +17,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from rayrig._errors import RayrigError, did_you_mean
-from rayrig._say import warn
+from rayrig._base.errors import RayrigError, did_you_mean
+from rayrig._base.say import warn
 from rayrig.data import _csv_arrow, _csv_exact, _csv_rows, _csv_values, _frames, _hive, _listing, _survey
 from rayrig.data._csv_exact import Exact
 from rayrig.data._csv_rows import Layout

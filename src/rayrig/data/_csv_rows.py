@@ -19,7 +19,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 Opener = Callable[[], Any]  # gives the file's bytes as a new stream
 _Record = tuple[int, int, list[str]]  # its first line, its last line, its cells

@@ -9,7 +9,7 @@ from typing import Any
 from ray.data import Dataset
 from ray.data.datasource import BlockBasedFileDatasink
 
-from rayrig._errors import RayrigError, did_you_mean
+from rayrig._base.errors import RayrigError, did_you_mean
 from rayrig.data import _csv_exact, _folders, _frames
 from rayrig.data._csv_exact import Exact
 from rayrig.data._place import Place

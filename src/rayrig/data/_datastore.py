@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs
 
-from rayrig._errors import RayrigError, need_extra
-from rayrig._settings import resolve
+from rayrig._base.errors import RayrigError, need_extra
+from rayrig._base.settings import resolve
 from rayrig.data import _account
 from rayrig.data._account import Account, Credential, entra_only
 from rayrig.data._address import BlobAddress, DatastoreAddress
@@ -61,7 +61,7 @@ class _Datastore:
 
 
 def _default_workspace() -> tuple[str, ...]:
-    from rayrig._schedulers.azureml import config
+    from rayrig._providers.azureml import config
 
     return tuple(config.locate(resolve({}), os.environ, Path.cwd()))
 

@@ -10,7 +10,7 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 from pyarrow import fs
 
-from rayrig._errors import RayrigError, did_you_mean
+from rayrig._base.errors import RayrigError, did_you_mean
 from rayrig.data._parts import Part
 from rayrig.data._place import Place
 

@@ -17,7 +17,7 @@ from deltalake import DeltaTable, Schema
 from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.data import _fitting, _frames, _hive, _listing, _schemas
 from rayrig.data._delta_read import open_table
 from rayrig.data._place import Place, parents

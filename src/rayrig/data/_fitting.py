@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayrig._errors import RayrigError, did_you_mean
+from rayrig._base.errors import RayrigError, did_you_mean
 from rayrig.data import _indexes
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)

@@ -16,8 +16,8 @@ from urllib.parse import parse_qs
 
 from pyarrow import fs
 
-from rayrig._errors import RayrigError
-from rayrig._say import warn
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import warn
 from rayrig.data import _journal, _listing, _records
 from rayrig.data._journal import Entry, Journal
 from rayrig.data._listing import below

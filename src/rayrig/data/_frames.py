@@ -8,8 +8,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, TypeVar
 
-from rayrig._adapter import connection
-from rayrig._errors import RayrigError, need_extra
+from rayrig._base.errors import RayrigError, need_extra
+from rayrig._ray import connection
 from rayrig.data import _indexes
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rayrig._errors import RayrigError, did_you_mean
+from rayrig._base.errors import RayrigError, did_you_mean
 
 NULL = "__HIVE_DEFAULT_PARTITION__"
 _FOLDER = re.compile(r"(?<=/)([^/=]+)=([^/=]*)/")

@@ -6,7 +6,7 @@ import pickle
 import time
 from typing import Any, Protocol
 
-from rayrig._errors import RayrigError, need_extra
+from rayrig._base.errors import RayrigError, need_extra
 
 _RENEW_BEFORE = 300
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 
 def with_index(frame: Any) -> Any:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.data._place import Place
 
 _FIRST_GREGORIAN_DAY = -141427  # from 1970

@@ -11,8 +11,8 @@ from typing import Any
 
 from pyarrow import fs
 
-from rayrig._errors import RayrigError
-from rayrig._say import warn
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import warn
 from rayrig.data import _journal, _records
 from rayrig.data._journal import Journal
 from rayrig.data._place import Place, for_all, parents

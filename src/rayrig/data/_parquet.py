@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.data import _frames, _hive, _julian, _listing, _survey
 from rayrig.data._listing import File
 from rayrig.data._place import Place, for_all

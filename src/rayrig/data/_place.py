@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, urlsplit
 
-from rayrig._errors import RayrigError, need_extra
+from rayrig._base.errors import RayrigError, need_extra
 from rayrig.data import _account, _address, _datastore
 from rayrig.data._account import Account, Credential
 

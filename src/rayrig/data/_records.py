@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.data._place import Place
 
 FOLDER = "_rayrig"

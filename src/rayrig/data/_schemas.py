@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 # Without its extension type, a period is a bare count, and an object is its pickle.
 _UNFIT = {

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from rayrig._adapter import connection
-from rayrig._errors import RayrigError, need_extra
-from rayrig._say import warn
+from rayrig._base.errors import RayrigError, need_extra
+from rayrig._base.say import warn
+from rayrig._ray import connection
 from rayrig.data import _place
 from rayrig.data._account import Credential
 from rayrig.spark import _delta, _java, _ports, _secrets, _sizes

@@ -13,8 +13,8 @@ import stat
 from collections.abc import Sequence
 from pathlib import Path
 
-from rayrig._errors import RayrigError
-from rayrig._host import files
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import files
 
 _ALIAS = b"sparkCookie"  # Spark's name for its secret among Hadoop's credentials
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 _VERSIONS = (8, 11, 17)  # those of Spark 3.5, the newest that RayDP runs
 _REMEDY = "Install Java 17 on every node (apt install openjdk-17-jre-headless), with `java` on PATH."

@@ -18,7 +18,7 @@ from py4j.java_gateway import GatewayParameters, JavaGateway  # type: ignore[imp
 from raydp import versions
 from raydp.spark import ray_cluster_master as stock
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.spark import _java
 
 StockMaster: Any = stock.RayDPSparkMaster.__ray_actor_class__

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Mapping
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 LOGIN = "spark.authenticate"
 SECRET = "spark.authenticate.secret"

@@ -15,7 +15,7 @@ from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 from raydp.spark import dataset, ray_cluster
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.spark import _context, _datasets, _folders, _java, _master, _ports
 from rayrig.spark._secrets import Settings
 from rayrig.spark._sizes import Size

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 _OF_STORAGE = re.compile(r"(?:spark\.hadoop\.)?(fs\..*\.(?:key|secret|sas|token|password)\b.*)")
 _IN_NAME = re.compile(r"secret|passw|token|credential|key\b|\bsas\b|connection.?string", re.IGNORECASE)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from rayrig._errors import RayrigError
-from rayrig._units import MIB, count, format_size, parse_size
+from rayrig._base.errors import RayrigError
+from rayrig._base.units import MIB, count, format_size, parse_size
 
 _STRATEGIES = ("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD")
 _LEAST_MEMORY = 512 * MIB  # Spark refuses under 450

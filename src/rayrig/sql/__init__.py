@@ -2,7 +2,7 @@
 
 import re
 
-from rayrig._errors import RayrigError, need_extra
+from rayrig._base.errors import RayrigError, need_extra
 from rayrig.data._identity import Identity, TokenCredential
 from rayrig.sql._database import Database
 from rayrig.sql._postgresql import PostgreSQL

@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from rayrig._errors import RayrigError
-from rayrig._say import warn
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import warn
 from rayrig.sql._server import Server
 
 

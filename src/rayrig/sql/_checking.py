@@ -4,7 +4,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.data import _fitting
 from rayrig.sql._server import Name, Server, execute
 

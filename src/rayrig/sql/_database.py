@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import rayrig.data
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.data import _frames, _place
 from rayrig.data._account import Credential
 from rayrig.sql import _cetas

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 
 def boundaries(column: str, lowest: Any, highest: Any, partitions: int) -> list[Any]:

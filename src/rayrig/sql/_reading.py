@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.data import _frames, _parts
 from rayrig.sql import _digests, _ranges
 from rayrig.sql._server import Server, execute

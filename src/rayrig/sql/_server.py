@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 CONNECT_WITHIN = 60
 Name = tuple[str, ...]

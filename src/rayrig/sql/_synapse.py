@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 from rayrig.data._identity import Identity
 from rayrig.sql._server import CONNECT_WITHIN, ColumnType, Name, Server
 

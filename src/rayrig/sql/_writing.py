@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from rayrig._errors import RayrigError
-from rayrig._say import warn
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import warn
 from rayrig.data import _fitting, _frames, _indexes, _schemas
 from rayrig.sql import _checking
 from rayrig.sql._server import Name, Server

@@ -2,9 +2,9 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import warn
 from rayrig._cli import common
-from rayrig._errors import RayrigError
-from rayrig._say import warn
 
 if TYPE_CHECKING:
     from rayrig._doctor.compat.verdict import Verdict

@@ -1,9 +1,9 @@
 import click
 
+from rayrig._base.say import say
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._say import say
 
 
 @click.command("dashboard", cls=GroupedHelp)
@@ -17,7 +17,7 @@ def command(name: str | None, port: int | None, only_print: bool, token: bool) -
 
     It listens on the head's loopback. From another host this keeps a tunnel open until Ctrl-C.
     """
-    from rayrig._clusters import find, tunnel
+    from rayrig._monitor import find, tunnel
 
     record = find.find_running(name, must_answer=not (token or only_print)).record
     assert record.contact

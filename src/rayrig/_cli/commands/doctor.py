@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rayrig._base.say import say
+from rayrig._base.settings import Settings, kinds
+from rayrig._base.settings.option import BATCH
 from rayrig._cli import common
 from rayrig._cli.settings import GroupedHelp, with_settings
-from rayrig._say import say
-from rayrig._settings import Settings, kinds
-from rayrig._settings.option import BATCH
 
 if TYPE_CHECKING:
     from rayrig._doctor.finding import Diagnosis
@@ -52,7 +52,7 @@ def command(
       rayrig doctor --cluster --on slurm --nodes 4 --gpus 8
       rayrig doctor --record machine.json
     """
-    from rayrig._adapter.hooks import this_node
+    from rayrig._ray.hooks import this_node
 
     if cluster and record:
         raise click.UsageError("--record writes down this one machine, so it does not go with --cluster.")
@@ -84,7 +84,7 @@ def _examine_this_machine(settings: Settings, record: str | None, seconds: float
 
 def _start_the_proof(settings: Settings, seconds: float, dry_run: bool, as_json: bool) -> int:
     from rayrig._launchers import plan_for
-    from rayrig._model.launch import Launch
+    from rayrig._run.launch import Launch
 
     # Elsewhere, the agent puts its own Python on the path.
     has_our_python = settings.on in ("here", *BATCH) and not (settings.wrap or settings.setup)

@@ -1,11 +1,11 @@
 import click
 
+from rayrig._base.errors import RayrigError
+from rayrig._base.say import say
+from rayrig._base.settings import Settings
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._errors import RayrigError
-from rayrig._say import say
-from rayrig._settings import Settings
 
 
 @click.command("down", cls=GroupedHelp)
@@ -23,9 +23,9 @@ def command(settings: Settings, name: str | None, everything: bool, force: bool,
       rayrig down lab
       rayrig down lab --node node3
     """
-    from rayrig._clusters import find
-    from rayrig._host import records
     from rayrig._launchers import additions, down
+    from rayrig._monitor import find
+    from rayrig._run import records
 
     if name and everything:
         raise click.UsageError("Give a name or --all, not both.")

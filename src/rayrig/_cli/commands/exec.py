@@ -1,10 +1,10 @@
 import click
 
+from rayrig._base.say import warn
+from rayrig._base.settings import Settings
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._say import warn
-from rayrig._settings import Settings
 
 
 class _SplitAtDashes(GroupedHelp):
@@ -34,13 +34,13 @@ def command(ctx: click.Context, settings: Settings, name: str | None, detach: bo
       rayrig exec lab -- bash
       rayrig exec --detach -- python train.py
     """
-    from rayrig._clusters.find import find_running
-    from rayrig._launchers import visit
+    from rayrig._launchers import clients
+    from rayrig._monitor.find import find_running
 
     cluster = find_running(name, must_answer=False)  # srun gets through a firewall
     if common.is_typed("fetch") and not cluster.record.route.host:
         warn("--fetch has no effect on this cluster, whose commands write straight into your folder")
-    plan = visit.command_on_head(cluster, tuple(ctx.meta["command"]), settings, detach=detach)
+    plan = clients.command_on_head(cluster, tuple(ctx.meta["command"]), settings, detach=detach)
     if not detach:
         return plan.run()
     common.print_detached(plan.start().record)

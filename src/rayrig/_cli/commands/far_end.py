@@ -5,6 +5,6 @@ import click
 @click.pass_context
 def command(ctx: click.Context) -> int:
     """What --via runs on the login host."""
-    from rayrig._via import far
+    from rayrig._remote import server
 
-    return far.serve(ctx.obj)
+    return server.serve(ctx.obj)

@@ -2,14 +2,14 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rayrig._base.say import say, warn
+from rayrig._base.settings import Settings
+from rayrig._base.units import format_size
 from rayrig._cli import common
 from rayrig._cli.settings import with_settings
-from rayrig._say import say, warn
-from rayrig._settings import Settings
-from rayrig._units import format_size
 
 if TYPE_CHECKING:
-    from rayrig._model.gpu import Gpu
+    from rayrig._base.model.gpu import Gpu
 
 _IN_JSON = (
     *("pci", "vendor", "model", "ray_type", "memory", "gfx", "uuid", "numa_node", "island", "partition"),

@@ -1,9 +1,9 @@
 import click
 
+from rayrig._base.settings import Settings
+from rayrig._base.settings.option import BATCH
 from rayrig._cli import common
 from rayrig._cli.settings import GroupedHelp, with_settings
-from rayrig._settings import Settings
-from rayrig._settings.option import BATCH
 
 
 @click.command("join", cls=GroupedHelp)
@@ -22,11 +22,11 @@ def command(settings: Settings, name: str | None, dry_run: bool, detach: bool, b
       rayrig join lab --on slurm --nodes 2 --gpus 8
       rayrig join lab --on ssh --hosts c,d
     """
-    from rayrig._clusters.find import find_running
-    from rayrig._errors import RayrigError
-    from rayrig._host.network import LOOPBACK
+    from rayrig._base.errors import RayrigError
+    from rayrig._base.host.network import LOOPBACK
     from rayrig._launchers import plan_for
-    from rayrig._model.launch import Launch
+    from rayrig._monitor.find import find_running
+    from rayrig._run.launch import Launch
 
     common.check_detach(detach, block, settings.on)
     record = find_running(name, must_answer=settings.on not in BATCH).record

@@ -1,9 +1,9 @@
 import click
 
+from rayrig._base.say import say
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._say import say
 
 
 @click.command("logs", cls=GroupedHelp)
@@ -17,8 +17,8 @@ def command(name: str | None, follow: bool, attempt: int | None) -> int:
     The logs of all nodes go to one folder, whose place is printed. Without NAME it is the running
     cluster, else the latest.
     """
-    from rayrig._clusters import find
-    from rayrig._clusters.follow import gather_logs, show, show_attempt
+    from rayrig._monitor import find
+    from rayrig._monitor.follow import gather_logs, show, show_attempt
 
     if attempt and follow:
         raise click.UsageError("--attempt does not go with --follow.")

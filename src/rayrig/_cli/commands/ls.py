@@ -3,13 +3,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rayrig._base.settings import Settings
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._settings import Settings
 
 if TYPE_CHECKING:
-    from rayrig._clusters.summary import Summary
+    from rayrig._monitor.summary import Summary
 
 
 @click.command("ls", cls=GroupedHelp)
@@ -22,8 +22,8 @@ def command(settings: Settings, with_ended: bool, as_json: bool, far_runs: Seque
     With --on azureml, also your jobs in that workspace of which this machine has no record.
     """
     from rayrig._cli import runs_view
-    from rayrig._clusters import find
-    from rayrig._clusters.summary import summary
+    from rayrig._monitor import find
+    from rayrig._monitor.summary import summary
 
     find.adopt_strays(settings)
     runs = sorted([*map(summary, find.known(ended=with_ended)), *far_runs], key=lambda run: run["created_at"])

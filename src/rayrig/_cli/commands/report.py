@@ -3,12 +3,12 @@ from pathlib import Path
 
 import click
 
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.say import say, warn
+from rayrig._base.units import count
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._errors import USAGE_STATUS, RayrigError
-from rayrig._say import say, warn
-from rayrig._units import count
 
 
 @click.command("report", cls=GroupedHelp)
@@ -22,8 +22,8 @@ def command(name: str | None, output: str | None, as_json: bool) -> None:
     NAME is a cluster, whether running, ended or crashed, or the path of a sample file. Without it, it
     is the latest run that had GPUs. The page's path is printed.
     """
-    from rayrig._model.samples import describe_hours
-    from rayrig._model.waste import describe_thrift
+    from rayrig._base.model.samples import describe_hours
+    from rayrig._base.model.waste import describe_thrift
     from rayrig._usage import history, page
 
     if as_json and output:

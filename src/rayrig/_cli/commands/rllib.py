@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
+from rayrig._base.errors import need_extra
+from rayrig._base.settings import Settings
+from rayrig._base.settings.option import BATCH
 from rayrig._cli import common
 from rayrig._cli.commands import run
 from rayrig._cli.settings import GroupedHelp, with_settings
-from rayrig._errors import need_extra
-from rayrig._settings import Settings
-from rayrig._settings.option import BATCH
 
 
 @click.group("rllib")

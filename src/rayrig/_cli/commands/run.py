@@ -1,9 +1,9 @@
 import click
 
+from rayrig._base.settings import Settings
 from rayrig._cli import common
 from rayrig._cli.forwarding import plan_for
 from rayrig._cli.settings import TAKES_A_COMMAND, GroupedHelp, with_settings
-from rayrig._settings import Settings
 
 
 @click.command("run", cls=GroupedHelp, context_settings=TAKES_A_COMMAND)
@@ -25,7 +25,7 @@ def command(settings: Settings, command: tuple[str, ...], dry_run: bool, detach:
       rayrig run --on ssh --hosts a,b -- python job.py
       rayrig run --via login.example.org --on slurm --fetch results -- python job.py
     """
-    from rayrig._model.launch import Launch
+    from rayrig._run.launch import Launch
 
     made = plan_for(Launch.new(settings, command=command))
     if dry_run:

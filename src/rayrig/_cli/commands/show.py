@@ -1,9 +1,9 @@
 import click
 
+from rayrig._base.say import say
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._say import say
 
 
 @click.command("show", cls=GroupedHelp)
@@ -18,9 +18,9 @@ def command(name: str | None, as_json: bool) -> None:
     import msgspec
 
     from rayrig._cli import runs_view
-    from rayrig._clusters import find
-    from rayrig._clusters.summary import summary
-    from rayrig._host import run_log
+    from rayrig._monitor import find
+    from rayrig._monitor.summary import summary
+    from rayrig._run import run_log
 
     record = (seen := find.find(name, ended=True)).record
     events = run_log.read(record.name)

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rayrig._base.say import say
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._say import say
 
 if TYPE_CHECKING:
     from rayrig._usage.live import Subject
@@ -61,7 +61,7 @@ def command(name: str | None, as_json: bool, stacks: bool, prometheus: bool, lis
 
 
 def _show_stacks(subject: "Subject", as_json: bool) -> None:
-    from rayrig._model.stacks import grouped
+    from rayrig._base.model.stacks import grouped
 
     found = subject.stacks()
     if as_json:

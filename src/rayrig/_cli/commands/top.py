@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rayrig._base.say import say, warn
 from rayrig._cli import common
 from rayrig._cli.forwarding import forwarded
 from rayrig._cli.settings import GroupedHelp
-from rayrig._say import say, warn
 
 if TYPE_CHECKING:
     from rayrig._usage.live import Subject

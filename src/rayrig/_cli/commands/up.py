@@ -2,12 +2,12 @@ import time
 
 import click
 
+from rayrig._base.say import say
+from rayrig._base.settings import Settings
+from rayrig._base.units import format_duration
 from rayrig._cli import common
 from rayrig._cli.forwarding import plan_for
 from rayrig._cli.settings import GroupedHelp, with_settings
-from rayrig._say import say
-from rayrig._settings import Settings
-from rayrig._units import format_duration
 
 
 @click.command("up", cls=GroupedHelp)
@@ -25,7 +25,7 @@ def command(settings: Settings, dry_run: bool, detach: bool, block: bool) -> int
       rayrig up --name lab --time 4h --idle 30m
       rayrig up --on slurm --nodes 2 --gpus 8 --time 2h
     """
-    from rayrig._model.launch import Launch
+    from rayrig._run.launch import Launch
 
     common.check_detach(detach, block, settings.on)
     made = plan_for(Launch.new(settings))

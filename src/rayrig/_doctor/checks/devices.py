@@ -7,12 +7,12 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from rayrig._base.model.gpu import Gpu
+from rayrig._base.units import count
 from rayrig._doctor.finding import Finding, listed
 from rayrig._doctor.machine import Machine, ray_source, text_of, user_name
 from rayrig._gpus import amd, meters, nvidia
 from rayrig._gpus.products import AMD_PRODUCTS
-from rayrig._model.gpu import Gpu
-from rayrig._units import count
 
 _AMD, _NVIDIA = "0x1002", "0x10de"
 _GPU_CLASSES = ("0x03", "0x12")  # display controllers and accelerators

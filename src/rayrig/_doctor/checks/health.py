@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from rayrig._base.model.gpu import CUDA, HIP, ROCR, Gpu
 from rayrig._doctor.finding import Finding, listed
 from rayrig._doctor.machine import Machine
 from rayrig._gpus import health
-from rayrig._model.gpu import CUDA, HIP, ROCR, Gpu
 
 
 def uncorrectable_errors(machine: Machine) -> Iterator[Finding]:

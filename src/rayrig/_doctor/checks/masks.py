@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from rayrig._base.model.gpu import CUDA, HIP, ROCR
+from rayrig._base.units import count
 from rayrig._doctor.finding import Finding, listed
 from rayrig._doctor.machine import Machine, ray_source, ray_version, release
 from rayrig._gpus import masks
 from rayrig._gpus.inventory import NOSET_PREFIX
-from rayrig._model.gpu import CUDA, HIP, ROCR
-from rayrig._units import count
 
 _ORDINAL = "GPU_DEVICE_ORDINAL"
 _FIRST_RAY_TO_IGNORE_CUDA = (2, 57)

@@ -3,10 +3,10 @@
 import socket
 from collections.abc import Iterator
 
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import network
 from rayrig._doctor.finding import Finding, listed
 from rayrig._doctor.machine import Machine
-from rayrig._errors import RayrigError
-from rayrig._host import network
 
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "grpc_proxy")
 _CONTAINER_BRIDGES = ("docker", "virbr", "br-", "veth", "cni", "flannel", "tun", "tap")

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Iterator
 from importlib import metadata
 
-from rayrig._adapter import environment
 from rayrig._doctor.finding import Finding
 from rayrig._doctor.machine import PIP, Machine, is_installed, ray_source, ray_version, release
+from rayrig._ray import environment
 
 _MATCHING_AMDSMI = f"{PIP} install /opt/rocm/share/amd_smi  # the one that belongs to your ROCm"
 

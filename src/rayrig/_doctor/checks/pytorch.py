@@ -5,11 +5,11 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping
 
+from rayrig._base.model.gpu import CUDA, HIP, ROCR
+from rayrig._base.units import count
 from rayrig._doctor.checks.masks import one_mask, seen_by_hip
 from rayrig._doctor.finding import Finding, listed
 from rayrig._doctor.machine import PIP, Machine, release
-from rayrig._model.gpu import CUDA, HIP, ROCR
-from rayrig._units import count
 
 _BUILDS = {None: "the CPU only", "amd": "AMD's ROCm", "nvidia": "NVIDIA's CUDA"}
 _FIRST_TO_READ_CUDA, _FIRST_TO_READ_ROCR = (2, 5), (2, 6)

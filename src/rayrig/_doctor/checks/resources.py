@@ -7,14 +7,14 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from rayrig import _allocation
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import files
+from rayrig._base.host.limits import read_limits
+from rayrig._base.model.placement import Grant
+from rayrig._base.units import GIB, count, format_size
 from rayrig._doctor.finding import Finding
 from rayrig._doctor.machine import Machine, text_of
-from rayrig._errors import RayrigError
-from rayrig._host import files
-from rayrig._host.limits import read_limits
-from rayrig._model.placement import Grant
-from rayrig._units import GIB, count, format_size
+from rayrig._providers import allocation
 
 _THREADS_PER_WORKER, _THREADS_OF_DAEMONS = 25, 200
 _FILES_PER_WORKER, _FEWEST_FILES = 32, 1024
@@ -159,7 +159,7 @@ def _cpus(machine: Machine) -> int:
 
 def _grant(machine: Machine) -> Grant:
     try:
-        return _allocation.detect(machine.environ).grant
+        return allocation.detect(machine.environ).grant
     except RayrigError:  # it has a finding of its own
         return Grant()
 

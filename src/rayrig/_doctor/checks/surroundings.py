@@ -9,12 +9,12 @@ from pathlib import Path
 
 import psutil
 
-from rayrig import _allocation
-from rayrig._adapter.hooks import this_node
-from rayrig._allocation.variables import RANK_VARIABLES
+from rayrig._base.errors import RayrigError
 from rayrig._doctor.finding import Finding, listed
 from rayrig._doctor.machine import Machine, text_of
-from rayrig._errors import RayrigError
+from rayrig._providers.allocation import detect
+from rayrig._providers.variables import RANK_VARIABLES
+from rayrig._ray.hooks import this_node
 
 _RAYS_PORTS = (6379, 8265, 10001, 52365)
 _LISTENING = "0A"
@@ -24,7 +24,7 @@ _A_RANK = re.compile(r"(?!.*_MCA_)(.*_)?(RANK|RANKID|PROCID|PROCNO)")
 
 def allocation(machine: Machine) -> Iterator[Finding]:
     try:
-        _allocation.detect(machine.environ)
+        detect(machine.environ)
     except RayrigError as error:
         yield Finding(
             id="allocation-unclear",

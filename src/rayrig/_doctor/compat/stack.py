@@ -5,8 +5,8 @@ import re
 from msgspec import Struct
 from packaging.version import InvalidVersion, Version
 
+from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._doctor.compat.knowledge import PARTS, Part, knowledge
-from rayrig._errors import USAGE_STATUS, RayrigError
 
 _LONGEST = 100
 _BRANDS = re.compile(r"\b(amd|instinct|radeon|pro|ai|oam|vf|xtx|xt|gre|accelerator|gpu|graphics|tm)\b")

@@ -11,12 +11,12 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from rayrig._base.host.network import has_slingshot, with_port
+from rayrig._base.say import progress
+from rayrig._base.units import count
 from rayrig._doctor.finding import Diagnosis, Finding, diagnosis, listed
 from rayrig._doctor.proof import judging, transports
 from rayrig._doctor.proof.witness import GpuTestimony, NodeTestimony, Witness
-from rayrig._host.network import has_slingshot, with_port
-from rayrig._say import progress
-from rayrig._units import count
 
 _MOST_PEERS = 32
 _STRAGGLE_SECONDS = 10

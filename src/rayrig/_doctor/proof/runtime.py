@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from rayrig._errors import RayrigError
+from rayrig._base.errors import RayrigError
 
 _NO_DEVICE = 100  # in both runtimes
 _PACKAGES_WITH_HIP = ("torch", "_rocm_sdk_core")

@@ -15,18 +15,18 @@ from typing import Any
 from msgspec.structs import replace
 
 import rayrig
-from rayrig._adapter.hooks import this_node
-from rayrig._adapter.hooks.masking import has_noset
+from rayrig._base.errors import RayrigError
+from rayrig._base.host.network import free_ports, host_name
+from rayrig._base.settings import Settings
+from rayrig._base.units import count
 from rayrig._doctor.checks import devices, health, pytorch
 from rayrig._doctor.finding import Finding
 from rayrig._doctor.machine import Machine, ray_version, text_of
 from rayrig._doctor.proof import runtime, transports
 from rayrig._doctor.steps import Steps
-from rayrig._errors import RayrigError
 from rayrig._gpus import holders
-from rayrig._host.network import free_ports, host_name
-from rayrig._settings import Settings
-from rayrig._units import count
+from rayrig._ray.hooks import this_node
+from rayrig._ray.hooks.masking import has_noset
 
 _DIAL_SECONDS = 5
 _CHECK_SECONDS = 10

@@ -1,0 +1,1 @@
+"""The head's decisions, as pure code: events go in, and actions come out. Begin with `lifecycle`."""

@@ -1,0 +1,76 @@
+"""The part of the policy that chooses the nodes of each attempt, from those that answer and are sound."""
+
+from collections.abc import Iterator
+
+from rayrig._agent.policy import events
+from rayrig._agent.policy.events import Action
+from rayrig._agent.policy.members import Member, Members
+from rayrig._transport.tcp.messages import Check, Checked, Share
+
+
+class Preflight:
+    def __init__(self, members: Members) -> None:
+        self._members = members
+        self.awaited: set[Member] = set()
+        self.recalled: set[str] = set()  # the hosts where an agent is being started again
+        self._has_recalled = False
+        self._named: set[str] = set()
+
+    def open(self) -> Iterator[Action]:
+        members = self._members
+        self.awaited, self.recalled, self._has_recalled = set(), set(), False
+        self._named = set()
+        for member in members.seated:
+            yield from self.ask(member)
+        yield from self.recall_if_short()
+
+    def recall_if_short(self) -> Iterator[Action]:
+        """Of sound nodes, as far as we know. A node that has gone may do better than one with faults."""
+        members = self._members
+        unsound = sum(bool(it.faults) for it in members.seated[1:] if it not in self.awaited)
+        if len(members.seated) - unsound < members.wanted and not self._has_recalled:
+            hosts = [gone.join.host for gone in members.gone if not gone.is_hopeless]
+            self.recalled, self._has_recalled = {*hosts}, True
+            yield from map(events.Recall, hosts)
+
+    def ask(self, member: Member) -> Iterator[Action]:
+        self.awaited.add(member)
+        self.recalled.discard(member.join.host)
+        yield events.Send(member, Check(member.share or Share(), since=member.baseline))
+
+    def hear(self, member: Member, answer: Checked) -> None:
+        member.note_damage(answer.damage)
+        member.faults = answer.faults or member.damage  # a GPU that is back may go again
+        member.idle_gpus, member.baseline = answer.gpus, answer.baseline
+        self.awaited.discard(member)
+
+    @property
+    def has_heard_enough(self) -> bool:
+        """A node that has just failed may never answer, and is awaited only if no spare can take its place."""
+        if any(not member.has_failed or member is self._members.head for member in self.awaited):
+            return False
+        sound = sum(not member.faults for member in self._answered())
+        return sound >= self._members.wanted or not (self.awaited or self.recalled)
+
+    def choose(self) -> list[Member]:
+        """The head stays the head, for as long as Ray can start there."""
+        head = self._members.head
+        others = sorted(
+            (member for member in self._answered() if member is not head),
+            key=lambda it: (bool(it.faults), it.has_failed, it.is_spare, bool(it.damage), it.place),
+        )
+        return [] if head.is_hopeless else [head, *others][: self._members.wanted]
+
+    def has_replaced_the_damaged(self, chosen: list[Member]) -> bool:
+        return not (self._members.damaged and any(it.damage or (it.is_spare and it.faults) for it in chosen))
+
+    def remarks(self, chosen: list[Member]) -> Iterator[Action]:
+        """On the nodes with faults that have not been named since the preflight opened."""
+        for member in self._answered():
+            if member.faults and member.name not in self._named:
+                self._named.add(member.name)
+                outcome = "no spare can take its place" if member in chosen else "it is left out"
+                yield events.Say(f"warning: {member.name}: {'; '.join(member.faults)}; {outcome}")
+
+    def _answered(self) -> list[Member]:
+        return [member for member in self._members.seated if member not in self.awaited and not member.is_hopeless]

@@ -1,0 +1,140 @@
+"""GPU use summed over time: the lines of the sample file, and the arithmetic on them."""
+
+import math
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from rayrig._base.model.status import GpuUse, Hours
+
+SAMPLES_VERSION = 1
+OTHER_HOLDERS = "others"
+_MOST_HOLDERS = 32
+
+Seconds = Annotated[float, Meta(ge=0, le=1e11)]
+
+
+class Share(Struct, array_like=True):
+    """One holder's part of a tally."""
+
+    reserved: Seconds = 0.0
+    used: Seconds = 0.0
+    idle: Seconds = 0.0
+
+    def add(self, other: "Share") -> None:
+        self.reserved += other.reserved
+        self.used += other.used
+        self.idle += other.idle
+
+
+class Tally(Struct, array_like=True):
+    """GPU-seconds. Reserved time is `used` or `idle` where it was measured, and neither elsewhere."""
+
+    held: Seconds = 0.0
+    reserved: Seconds = 0.0
+    measured: Seconds = 0.0
+    busy: Seconds = 0.0
+    used: Seconds = 0.0
+    idle: Seconds = 0.0
+    holders: dict[str, Share] = {}
+
+    def count(self, gpu: GpuUse, seconds: float) -> None:
+        reserved, used, idle = gpu.reserved * seconds, 0.0, 0.0
+        if gpu.busy_percent is not None:
+            busy = gpu.busy_percent / 100 * seconds
+            used, idle = min(reserved, busy), max(0.0, reserved - busy)
+            self.measured += seconds
+            self.busy += busy
+        self.held += seconds
+        self.reserved += reserved
+        self.used += used
+        self.idle += idle
+        for holder in gpu.holders:
+            part = holder.fraction / sum(other.fraction for other in gpu.holders)
+            self.credit(holder.label, Share(reserved * part, used * part, idle * part))
+
+    def add(self, other: "Tally", part: float = 1.0) -> None:
+        """All but its holders."""
+        self.held += other.held * part
+        self.reserved += other.reserved * part
+        self.measured += other.measured * part
+        self.busy += other.busy * part
+        self.used += other.used * part
+        self.idle += other.idle * part
+
+    def credit(self, label: str, share: Share, most: int = _MOST_HOLDERS) -> None:
+        has_room = label in self.holders or len(self.holders) < most
+        self.holders.setdefault(label if has_room else OTHER_HOLDERS, Share()).add(share)
+
+    def rounded(self) -> "Tally":
+        figures = (round(it, 2) for it in (self.held, self.reserved, self.measured, self.busy, self.used, self.idle))
+        rounded = Tally(*figures)  # type: ignore[arg-type]
+        for label, share in self.holders.items():
+            rounded.holders[label] = Share(round(share.reserved, 2), round(share.used, 2), round(share.idle, 2))
+        return rounded
+
+    def hours(self, unclaimed: float) -> Hours:
+        return Hours(
+            held=self.held / 3600,
+            reserved=(self.reserved + unclaimed) / 3600,
+            measured=self.measured / 3600,
+            busy=self.busy / 3600 if self.measured else None,
+        )
+
+
+class Begin(Struct, tag="rayrig-samples", tag_field="line", kw_only=True):
+    """The first line. A requeued job writes another."""
+
+    version: int = SAMPLES_VERSION
+    cluster: str
+
+
+class SampledGpu(Struct, frozen=True, kw_only=True):
+    index: int
+    pci: str
+    model: str
+    partition: int | None = None
+
+
+class NodeSeen(Struct, tag="node", tag_field="line", kw_only=True, omit_defaults=True):
+    host: str
+    gpus: tuple[SampledGpu, ...]
+    given_back_at: Seconds | None = None
+
+
+class Period(Struct, tag="period", tag_field="line", kw_only=True):
+    """One node from one Unix time to another, with a tally for each GPU of its last NodeSeen."""
+
+    host: str
+    start: Seconds
+    end: Seconds
+    gpus: list[Tally]
+    unclaimed: Seconds = 0.0
+    avoidable: dict[str, Seconds] = {}  # the GPU-seconds that each flag would have spared
+
+
+class End(Struct, tag="end", tag_field="line"):
+    """Missing after a crash."""
+
+
+SampleLine = Begin | NodeSeen | Period | End
+
+
+def format_hours(hours: float) -> str:
+    """Three digits, and never an exponent."""
+    decimals = min(5, max(0, 2 - math.floor(math.log10(hours)))) if hours > 0 else 0
+    return f"{hours:,.{decimals}f}"
+
+
+def describe_hours(hours: Hours) -> str:
+    def share(part: float, whole: float) -> str:
+        return f"{part / whole:.0%}" if whole else "0%"
+
+    if hours.busy is None:
+        busy = "busy unknown"
+    elif hours.measured < 0.9 * hours.held:
+        busy = f"{format_hours(hours.busy)} busy (of {format_hours(hours.measured)} measured)"
+    else:
+        busy = f"{format_hours(hours.busy)} busy ({share(hours.busy, hours.held)})"
+    reserved = f"{format_hours(hours.reserved)} reserved ({share(hours.reserved, hours.held)})"
+    return f"GPU-hours: {format_hours(hours.held)} held, {reserved}, {busy}"

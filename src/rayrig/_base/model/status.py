@@ -1,0 +1,93 @@
+"""A running cluster at one moment. None means unknown, which is not zero."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from rayrig._base.model.node import Pending
+
+# Reserved and not working; working and not reserved; used by a process that does not hold it.
+Flag = Literal["idle", "unreserved", "intruder"]
+
+
+class Holder(Struct, frozen=True, kw_only=True):
+    """A worker that Ray has given a GPU, or a fraction of one."""
+
+    kind: str  # task, actor or trial
+    name: str
+    pid: int
+    fraction: float
+
+    @property
+    def label(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
+class GpuProcess(Struct, frozen=True, kw_only=True):
+    """A process that the driver sees on a GPU, under the host's pid for it."""
+
+    pid: int
+    name: str | None = None
+    memory_used: int | None = None
+    intruder: bool | None = None
+
+
+class GpuUse(Struct, frozen=True, kw_only=True):
+    pci: str
+    model: str
+    index: int = 0
+    partition: int | None = None
+    pretend: bool = False
+    reserved: float = 0.0
+    holders: tuple[Holder, ...] = ()
+    busy_percent: int | None = None
+    memory_used: int | None = None
+    memory: int | None = None
+    celsius: float | None = None
+    watts: float | None = None
+    processes: tuple[GpuProcess, ...] = ()
+    flags: tuple[Flag, ...] = ()
+    idle_seconds: int = 0
+
+    @property
+    def kind(self) -> str:
+        return "pretend " * self.pretend + self.model
+
+
+class NodeStatus(Struct, frozen=True, kw_only=True):
+    host: str
+    address: str
+    cpus: int
+    memory: int
+    job: str | None = None  # the scheduler's, that holds it
+    gpus: tuple[GpuUse, ...] = ()
+    unclaimed: float = 0.0  # GPUs that Ray has reserved and no worker holds, as in an empty placement group
+    silent: bool = False  # it has stopped reporting
+
+
+class TypeTotal(Struct, frozen=True, kw_only=True):
+    model: str
+    gpus: int
+    reserved: float
+    busy_percent: int | None  # the mean of those that are measured
+
+
+class Hours(Struct, frozen=True, kw_only=True):
+    """GPU-hours so far. `busy` is out of `measured`."""
+
+    held: float = 0.0
+    reserved: float = 0.0
+    measured: float = 0.0
+    busy: float | None = None
+
+
+class ClusterStatus(Struct, frozen=True, kw_only=True):
+    name: str
+    state: str
+    totals: tuple[TypeTotal, ...] = ()
+    gpu_hours: Hours = Hours()
+    nodes: tuple[NodeStatus, ...] = ()
+    pending: tuple[Pending, ...] = ()
+    spares: tuple[str, ...] = ()
+    attempt: int = 1
+    given_back: int = 0  # nodes

@@ -1,0 +1,17 @@
+"""Settings as they may be stored and shown, without what could be a secret."""
+
+import dataclasses
+import re
+
+from rayrig._base.settings.fields import Settings
+from rayrig._base.settings.option import to_flags
+
+HIDDEN = "..."
+# All that follows a variable's name or a telling word, and the login in a URL.
+_SECRET = re.compile(r"(?P<kept>[A-Z0-9_]=|(?i:token|secret|password|key)[= ]).*|(?<=://)[^/@\s]+(?=@)", re.DOTALL)
+
+
+def public_flags(settings: Settings) -> list[str]:
+    """The flags that give these settings, but for the values of variables and the lines of `setup`."""
+    hidden = {"env": dict.fromkeys(settings.env, HIDDEN), "setup": (HIDDEN,) * len(settings.setup)}
+    return [_SECRET.sub(rf"\g<kept>{HIDDEN}", flag) for flag in to_flags(dataclasses.replace(settings, **hidden))]  # type: ignore[arg-type]

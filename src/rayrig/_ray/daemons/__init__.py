@@ -1,0 +1,1 @@
+"""Starting, guarding and draining the Ray daemons of one node."""

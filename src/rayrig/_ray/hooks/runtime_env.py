@@ -1,0 +1,28 @@
+"""A runtime_env of only variables and folders, applied without the import of Ray that Ray's own script takes."""
+
+import json
+import os
+import re
+import shlex
+import sys
+
+from rayrig._ray.hooks import forking
+from rayrig._ray.hooks.job import CONTEXT, IN_PLACE_OF
+
+_LANGUAGE = "--language=PYTHON"
+
+
+def exec_worker_if_simple() -> None:
+    """Any other may change the Python or wrap it, so its workers start the plain way."""
+    context = json.loads(next((it.removeprefix(CONTEXT) for it in sys.argv if it.startswith(CONTEXT)), "{}"))
+    variables, prefix = context.pop("env_vars", None) or {}, context.pop("command_prefix", None) or []
+    python = context.pop("py_executable", None)
+    is_simple = prefix[::2] in ([], ["cd", "&&"]) and len(prefix) < 4 and not any(context.values())
+    is_simple &= python == os.environ.get(IN_PLACE_OF, sys.executable) and _LANGUAGE in sys.argv
+    if not (is_simple and forking.SERVERS in os.environ):
+        os.environ.pop(forking.SERVERS, None)
+        return
+    for name, value in variables.items():
+        os.environ[name] = re.sub(r"\$\{[A-Z0-9_]+\}", "", os.path.expandvars(value))
+    arguments = [it for it in sys.argv[1:] if it != _LANGUAGE and not it.startswith(CONTEXT)]
+    os.execvp("bash", ["bash", "-c", " ".join([*prefix, "exec", python, shlex.join(arguments)])])

@@ -1,0 +1,205 @@
+"""What the two ends say. A session is one request on stdin, and answers set among the output on stdout."""
+
+import json
+import os
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from rayrig._base.errors import RayrigError
+from rayrig._monitor.summary import Summary
+from rayrig._run.record import ClusterRecord
+from rayrig._transport.folder.results import Results
+
+VERSION = 2
+REQUEST_HANDLE = 8  # the request has a handle of its own, since stdin may be a terminal
+CANCEL = b"cancel\n"  # all that follows a `Start` or a `Follow` on stdin
+_DIGITS = 12
+_ONE_RELEASE = "Install one release of rayrig on both hosts."
+
+
+class Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Prepare(Message, frozen=True):
+    """Clear the mirror of all but these names, for rsync to fill."""
+
+    mirror: str
+    names: list[str]
+
+
+class Keep(Message, frozen=True):
+    """Make a snapshot of the mirror."""
+
+    mirror: str
+    key: str  # the id of the job's launch
+    folder_name: str
+
+
+class Describe(Message, frozen=True):
+    launch: str
+
+
+class Start(Message, frozen=True):
+    launch: str
+    until: Literal["queued", "up", "end"]
+
+
+class Exec(Message, frozen=True):
+    launch: str
+    cluster: str | None
+    detach: bool
+
+
+class Follow(Message, frozen=True):
+    name: str | None
+
+
+class Collect(Message, frozen=True):
+    key: str
+    patterns: tuple[str, ...]
+
+
+class Bring(Message, frozen=True):
+    """Write a tar stream of these files of a snapshot."""
+
+    key: str
+    names: list[str]
+
+
+class Look(Message, frozen=True):
+    keys: list[str] | None  # None: all runs
+
+
+class Samples(Message, frozen=True):
+    name: str | None
+
+
+class Dashboard(Message, frozen=True):
+    name: str | None
+
+
+class Command(Message, frozen=True):
+    """Any other use of rayrig's command line."""
+
+    arguments: list[str]
+
+
+class Hello(Message, frozen=True):
+    """On both streams. What came before it is the login shell's."""
+
+    pid: int
+
+
+class Place(Message, frozen=True):
+    folder: str
+    rsync: str
+
+
+class Begun(Message, frozen=True):
+    """There is a job from now on."""
+
+
+class Seen(Message, frozen=True):
+    record: ClusterRecord  # without its secrets
+    summary: Summary
+
+
+class Runs(Message, frozen=True):
+    summaries: dict[str, Summary]  # by key
+
+
+class Collected(Message, frozen=True):
+    folder: str
+    results: Results
+    copies: list[str]  # of the snapshot on further hosts, which the job has written to
+
+
+class Listening(Message, frozen=True):
+    name: str
+    port: int
+    has_tokens: bool
+
+
+class Failed(Message, frozen=True):
+    message: str
+    remedy: str
+    status: int
+
+
+class Exited(Message, frozen=True):
+    """ssh's own status would not tell a command's 255 from a lost connection."""
+
+    status: int
+
+
+Request = Prepare | Keep | Describe | Start | Exec | Follow | Collect | Bring | Look | Samples | Dashboard | Command
+Last = Failed | Exited  # on both streams, since what a profile has started may hold them open
+Answer = Hello | Place | Begun | Seen | Runs | Collected | Listening | Last
+
+
+class Envelope(Struct, frozen=True):
+    request: Request
+    mark: str | None  # that answers begin with; a terminal gets none
+    version: int = VERSION
+
+    def encode(self) -> bytes:
+        text = _encode(self)
+        return b"%0*d%s" % (_DIGITS, len(text), text)
+
+    @classmethod
+    def read(cls, handle: int) -> "Envelope":
+        """And not a byte more: the rest is a command's input."""
+        try:
+            fields = json.loads(_read(handle, int(_read(handle, _DIGITS))))
+            if fields["version"] != VERSION:
+                raise ValueError(f"it is of version {fields['version']}")
+            return msgspec.convert(fields, cls)
+        except (OSError, ValueError, msgspec.ValidationError) as error:
+            raise RayrigError(f"cannot read the request ({error})", _ONE_RELEASE) from None
+
+
+def marked(answer: Answer, mark: str) -> bytes:
+    return b"\0%s%s\n" % (mark.encode(), _encode(answer))
+
+
+class Sieve:
+    """Parts a stream into output and answers, however it is cut up."""
+
+    def __init__(self, mark: str) -> None:
+        self._mark, self.held = b"\0" + mark.encode(), b""
+
+    def sift(self, data: bytes) -> list[bytes | Answer]:
+        parts: list[bytes | Answer] = []
+        self.held += data
+        while (start := self.held.find(self._mark)) >= 0 and (end := self.held.find(b"\n", start)) >= 0:
+            parts += [self.held[:start], _answer(self.held[start + len(self._mark) : end])]
+            self.held = self.held[end + 1 :]
+        if start < 0:
+            start = self.held.rfind(b"\0")
+            start = start if start >= 0 and self._mark.startswith(self.held[start:]) else len(self.held)
+        parts.append(self.held[:start])
+        self.held = self.held[start:]
+        return [part for part in parts if part != b""]
+
+
+def _encode(message: Struct) -> bytes:
+    """One line of ASCII. Unlike msgspec, json also carries names that are not UTF-8."""
+    return json.dumps(msgspec.to_builtins(message)).encode()
+
+
+def _answer(line: bytes) -> Answer:
+    try:
+        answer: Answer = msgspec.convert(json.loads(line), Answer)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise RayrigError(f"cannot read an answer of the far rayrig ({error})", _ONE_RELEASE) from None
+    return answer
+
+
+def _read(handle: int, size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size and (more := os.read(handle, size - len(data))):
+        data += more
+    return bytes(data)

@@ -1,7 +1,0 @@
-"""One set of settings, for flags, Python arguments, RAYRIG_* variables and the settings file."""
-
-from rayrig._settings.fields import Settings
-from rayrig._settings.option import Option, chosen, options_of, to_flags
-from rayrig._settings.sources import resolve, with_absolute_paths
-
-__all__ = ["Option", "Settings", "chosen", "options_of", "resolve", "to_flags", "with_absolute_paths"]

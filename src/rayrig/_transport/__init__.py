@@ -1,0 +1,1 @@
+"""How rayrig's processes reach each other, and how a working folder gets to a host and its results back."""

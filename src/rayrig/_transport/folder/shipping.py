@@ -1,0 +1,149 @@
+"""Taking the working folder to hosts that turn out not to share it: our half, and theirs."""
+
+import contextlib
+import functools
+import io
+import json
+import os
+import shutil
+import tarfile
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import files
+from rayrig._base.host.output import CHUNK_BYTES
+from rayrig._base.log import passed_over
+from rayrig._base.say import say
+from rayrig._base.units import MIB, format_size
+from rayrig._run.agent_spec import AgentSpec, Shell, WorkingFolder
+from rayrig._transport.folder import contents, results
+from rayrig._transport.stdio.link import Link
+
+_WORK, _SENT = "work", "sent.json"  # in a host's copy
+_RULES = contents.Rules(500 * MIB, 100_000, "Start from a smaller folder, or from one that the hosts share.")
+
+
+class Shipper:
+    """Sends the working folder to each host that asks for it.
+
+    A host may have another folder of the same name, with older code. It knows ours by a marker file, which is there
+    until we are closed, or by a fingerprint if we cannot write one.
+    """
+
+    def __init__(self, cluster: str) -> None:
+        self._path, tag = Path.cwd(), os.urandom(4).hex()
+        self._marker = self._path / f".rayrig-{tag}"
+        try:
+            self._marker.touch(exist_ok=False)
+            sign, self.made_at = {"marker": self._marker.name}, self._marker.stat().st_ctime
+        except OSError:
+            sign, self.made_at = {"fingerprint": contents.fingerprint(self._path)}, time.time()
+        self.folder = WorkingFolder(path=str(self._path), copy=f"/tmp/{cluster}-{tag}", **sign)
+        self.recipients: list[Shell] = []
+
+    def close(self) -> None:
+        with passed_over(OSError):
+            self._marker.unlink()
+
+    async def send(self, link: Link) -> None:
+        if link.shell not in self.recipients:
+            self.recipients.append(link.shell)
+        for start in [*range(0, len(self._packed), CHUNK_BYTES), len(self._packed)]:
+            await link.feed(self._packed[start : start + CHUNK_BYTES])
+
+    @functools.cached_property
+    def _packed(self) -> bytes:
+        packed = io.BytesIO()
+        try:
+            with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
+                for path in contents.of(self._path, _RULES._replace(is_ignored=self._marker.__eq__)):
+                    archive.add(path, str(path.relative_to(self._path)), recursive=False)
+        except OSError as error:
+            raise RayrigError(f"cannot copy the working folder: {error}") from None
+        say(f"copying {self._path} ({format_size(packed.tell())}) to {self.folder.copy} on hosts that lack it")
+        return packed.getvalue()
+
+
+@contextlib.contextmanager
+def entered(spec: AgentSpec, receive: Callable[[], Iterator[bytes]], host: str) -> Iterator[None]:
+    """Work in the user's folder if this host shares it, and otherwise in a copy."""
+    folder = spec.folder
+    if folder is None or folder.copy is None or _is_shared(folder):
+        if folder:
+            with passed_over(OSError):  # a container may not have it
+                os.chdir(folder.path)
+        yield
+        return
+    copy = Path(folder.copy)
+    if not (files.is_ours(copy) and (copy / _SENT).exists()):  # an agent that is started again finds its copy
+        _make_copy(receive(), copy)
+    os.chdir(copy / _WORK)
+    try:
+        yield
+    finally:
+        if place := kept_copy(folder):
+            say(f"the job wrote to its copy of the working folder, which is kept at {host}:{place[0]}")
+        else:
+            shutil.rmtree(copy, ignore_errors=True)
+            if spec.settings.fetch:  # for `claim_copy`
+                copy.mkdir(mode=0o700, exist_ok=True)
+
+
+def claim_copy(folder: WorkingFolder) -> None:
+    """Make sure that no results have vanished with this host's copy. An empty one says that there were none."""
+    if not files.is_ours(copy := Path(folder.copy or "")):
+        raise RayrigError(f"{copy} is gone")
+    with passed_over(OSError):
+        copy.rmdir()
+
+
+def path_of_copy(folder: WorkingFolder) -> str:
+    return os.path.join(folder.copy or "", _WORK)
+
+
+def kept_copy(folder: WorkingFolder) -> tuple[Path, results.Stamps] | None:
+    """This host's copy and what it held at first, if the job has written to it."""
+    copy = Path(folder.copy or "")
+    if not (files.is_ours(copy) and (copy / _SENT).exists()):
+        return None
+    sent = json.loads((copy / _SENT).read_bytes())["stamps"]
+    return (copy / _WORK, sent) if results.changed(copy / _WORK, sent) else None
+
+
+def _is_shared(folder: WorkingFolder) -> bool:
+    try:
+        names = os.listdir(folder.path)  # which also refreshes NFS's idea of it
+    except OSError:
+        return False
+    return folder.marker in names if folder.marker else folder.fingerprint == contents.fingerprint(Path(folder.path))
+
+
+def _make_copy(chunks: Iterator[bytes], copy: Path) -> None:
+    with passed_over(OSError):  # an earlier agent may have left it empty
+        copy.rmdir()
+    try:
+        copy.mkdir(mode=0o700)
+    except OSError as error:
+        raise RayrigError(f"cannot create {copy} for the working folder: {error.strerror}") from None
+    try:
+        _unpack(chunks, copy / _WORK)
+        (copy / _SENT).write_text(json.dumps({"version": 1, "stamps": results.stamps(copy / _WORK)}))
+    except BaseException:
+        shutil.rmtree(copy, ignore_errors=True)
+        raise
+
+
+def _unpack(chunks: Iterator[bytes], copy: Path) -> None:
+    try:
+        copy.mkdir()
+        with tempfile.TemporaryFile() as packed:
+            packed.writelines(chunks)
+            packed.seek(0)
+            with tarfile.open(fileobj=packed) as archive:
+                archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # Python 3.10.12 and later
+                archive.extractall(copy)
+    except (OSError, tarfile.TarError) as error:
+        raise RayrigError(f"cannot unpack the working folder in {copy}: {error}") from None
