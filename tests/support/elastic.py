@@ -40,6 +40,8 @@ class Site:
         self._random, self._waits, self._limit = random.Random(seed), waits, limit
         self._news, self._idle_since, self._draining = [], {}, set()
         self._start("0", "", hosts)
+        self.policy.seat_the_head(self._news[0].member)
+        self._news[0] = events.Tick()
         self._settle()
 
     @property

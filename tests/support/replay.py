@@ -33,7 +33,7 @@ def replayed(entries):
     spec = AgentSpec.of(launch, placement=msgspec.convert(told["placement"], Placement), record=record)
     head = Member(msgspec.convert(told["join"], Join))
     policy = Policy(spec, head.join.host, first.time)
-    policy.members.add(head)
+    policy.seat_the_head(head)
     members = {head.name: head}
 
     def field(value, kind, entry):

@@ -48,7 +48,7 @@ class World:
         self.errors, self.baselines = Counter(), {}  # of each node's one GPU, now and as its agent remembers
         self.lag = SIGNAL_LAG if job else 0
         self.members[0] = Member(Join(host="n0", machine="n0", rank=placement.rank, versions={"Ray": "2"}))
-        self.policy.members.add(self.members[0])
+        self.policy.seat_the_head(self.members[0])
         self.log = [journal.first_entry(self.spec, self.members[0], self.now)]
         self.tell(events.Tick())
 

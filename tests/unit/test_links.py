@@ -44,7 +44,7 @@ def test_any_command_travels_on_one_line(words):
 def test_an_event_is_found_behind_noise_and_a_cut_one_is_an_error(data, noise):
     line = messages.event_line(messages.Output(data))
     assert messages.parse_event(noise.replace(b"\x1e", b"") + line) == messages.Output(data)
-    with pytest.raises(ValueError, match="truncated"):
+    with pytest.raises(ValueError, match="char"):
         messages.parse_event(line[:-2])
 
 

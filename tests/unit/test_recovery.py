@@ -27,6 +27,7 @@ from rayrig._providers import schedulers
 from rayrig._providers.protocol import Scheduler
 from rayrig._run import records, recovery, run_log, transitions
 from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.calls import Requeue
 from rayrig._run.job import JobState
 from rayrig._run.launch import Launch
 from rayrig._run.outcome import CUT_SHORT, Outcome
@@ -246,10 +247,10 @@ def test_a_record_shows_its_settings_without_secrets():
     assert "hush" not in str(record) and {"--restarts=2", "--sbatch=--qos=long"} <= {*record.settings}
 
 
-@pytest.mark.parametrize(("outcome", "calls"), [(Outcome(0, "finished"), []), (None, [("requeue", "n0")])])
+@pytest.mark.parametrize(("outcome", "calls"), [(Outcome(0, "finished"), []), (None, [Requeue(("n0",))])])
 def test_a_standby_that_has_missed_the_heads_last_word_reads_the_record_first(monkeypatch, outcome, calls):
-    async def insist(_, *words, record):
-        made.append(words)
+    async def insist(_, call, record):
+        made.append(call)
 
     told, made = running(), []
     records.save(told.ended(outcome) if outcome else told)

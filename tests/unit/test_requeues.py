@@ -8,6 +8,7 @@ import pytest
 from rayrig._agent.head.requeues import Requeues
 from rayrig._base.model.placement import JobNews, Placement
 from rayrig._base.settings import Settings
+from rayrig._run.calls import AllowRequeue
 from rayrig._run.record import Attempt, ClusterRecord, Route
 
 SUBMITTED, OWN_SCRIPT = "slurm", "here"
@@ -42,19 +43,19 @@ class Job:
         await asyncio.sleep(0)
         return self._news
 
-    async def run(self, call):
+    async def call(self, call):
         self.calls.append(call)
 
-    insist = run
+    insist = call
 
 
 @pytest.mark.parametrize(
     ("launcher", "facts", "may_run_again", "calls"),
     [
         (SUBMITTED, {}, True, []),
-        (SUBMITTED, {}, False, ["forbid-requeue"]),
+        (SUBMITTED, {}, False, [AllowRequeue(False)]),
         (SUBMITTED, {"scheduler_client": ()}, False, []),
-        (OWN_SCRIPT, {}, True, ["allow-requeue"]),
+        (OWN_SCRIPT, {}, True, [AllowRequeue(True)]),
         (OWN_SCRIPT, {"earlier": ["time-limit"]}, False, []),
         (OWN_SCRIPT, {"restarts": 0, "earlier": ["time-limit"]}, False, []),
     ],

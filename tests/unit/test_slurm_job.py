@@ -10,6 +10,7 @@ from rayrig._base.errors import RayrigError
 from rayrig._base.model.placement import JobNews
 from rayrig._providers.slurm import calls as slurm_calls
 from rayrig._providers.slurm.exclusions import changes_to_avoid
+from rayrig._run.calls import Requeue
 
 SHOWN = """JobId=7 JobName=JobState=CANCELLED
    JobState=RUNNING Reason=None Dependency=(null)
@@ -74,7 +75,7 @@ def test_a_job_that_ends_just_as_it_is_requeued_runs_again_unless_it_was_cancell
     monkeypatch.setattr(slurm_calls, "_ask", scontrol)
     monkeypatch.setattr(slurm_calls, "changes_to_avoid", lambda *_: ["ExcNodeList=n1"])
     monkeypatch.setattr(slurm_calls.signal, "signal", lambda *_: None)
-    slurm_calls.main("requeue", "n1")
+    slurm_calls.carry_out(Requeue(("n1",)))
     assert job["Restarts"] == job["is_updated"] == is_requeued
 
 

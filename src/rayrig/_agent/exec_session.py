@@ -1,7 +1,7 @@
 """Agents that call on the head of a cluster that is up: for `rayrig exec`, and for `rayrig down`."""
 
 from rayrig._agent import command_environ
-from rayrig._agent.process.agent import Agent
+from rayrig._agent.process.agent import Agent, Role
 from rayrig._base.environ import changed
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import origin
@@ -17,10 +17,20 @@ from rayrig._transport.tcp.dial import UnreachableError, dial
 from rayrig._transport.tcp.messages import Access, Stop, StopProgram, Trouble, Watch
 
 
-class ExecSession:
+class _Client(Role):
+    """A role that runs no Ray, and only calls on the head."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._channel: Channel | None = None
+
+    @property
+    def phase(self) -> Phase:
+        return Phase.RUN if self._channel else Phase.INSPECT
+
+
+class ExecSession(_Client):
+    """Runs the command of `rayrig exec` on the head's host, for as long as the cluster lasts."""
 
     async def run(self) -> None:
         agent, spec = self._agent, self._agent.spec
@@ -31,7 +41,6 @@ class ExecSession:
         except UnreachableError as error:
             raise RayrigError(f"cannot reach the cluster {spec.name} ({error})") from None
         channel.send(Watch(working=True, program=spec.id))
-        agent.phase = Phase.RUN
         while (message := await channel.receive()) and not isinstance(message, Stop):
             if isinstance(message, Access):
                 agent.recorder.note(state="running", contact=spec.contact, hosts=(agent.host,))
@@ -67,11 +76,8 @@ class ExecSession:
                 paths[stream - 1].write_bytes(tail)
 
 
-class Holder:
-    """It does nothing but last, as long as its `exec` or, if that is detached, the cluster."""
-
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+class Holder(_Client):
+    """Keeps a host's copy of the working folder until its `exec` ends or, if that is detached, the cluster."""
 
     async def run(self) -> None:
         assert self._agent.spec.contact
@@ -86,9 +92,8 @@ class Holder:
         return 0
 
 
-class Stopper:
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+class Stopper(_Client):
+    """Tells the head to end, from its own host, for a `rayrig down` that cannot reach its port."""
 
     async def run(self) -> None:
         assert self._agent.spec.stops

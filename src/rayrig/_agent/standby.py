@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from rayrig._agent.process.agent import Agent
 from rayrig._agent.process.scheduler_client import SchedulerClient
 from rayrig._base.host.threads import in_thread
-from rayrig._run import records, recovery, transitions
+from rayrig._run import calls, records, recovery, transitions
 from rayrig._run.job import JobState
 from rayrig._run.record import ClusterRecord, Contact
 from rayrig._transport.tcp.dial import UnreachableError, dial
@@ -43,11 +43,11 @@ async def stand_in(agent: Agent, told: ClusterRecord, head: Contact, is_back: Ca
             return
         match recovery.decide(record, recovery.Observation(job, is_head_gone, is_record_current=bool(stored))):
             case recovery.Requeue():
-                await scheduler_client.insist("requeue", told.hosts[0], record=record)
+                await scheduler_client.insist(calls.Requeue(told.hosts[:1]), record)
                 return
             case recovery.Cancel(ending):  # recorded first, or it would count as the user's cancellation
                 await asyncio.wait([in_thread(transitions.end, record, ending)], timeout=_STORE_SECONDS)
-                await scheduler_client.insist("cancel", record=record)
+                await scheduler_client.insist(calls.Cancel(), record)
                 return
             case recovery.Conclude() if record.state == "ended" or job.lost_host or not record.route.is_submitted:
                 return

@@ -7,13 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
 from rayrig._agent import supervisor
 from rayrig._agent.process import head_step
 from rayrig._agent.process.console import Console
 from rayrig._agent.process.streams import Streams
+from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import lineage
 from rayrig._base.host.network import host_name
@@ -106,8 +106,8 @@ class LinkConsole(Console):
                 write_all(self.events, messages.event_line(event))
 
     def _read_orders(self) -> Iterator[Order]:
-        with passed_over(OSError, msgspec.DecodeError):
-            yield from map(messages.parse_order, self._orders)
+        with passed_over(OSError, ValueError):
+            yield from (codec.decode(line, Order) for line in self._orders)
 
     def _take_orders(
         self,
@@ -154,7 +154,7 @@ def main() -> int:
         if spec.output == "detached":
             _leave_the_terminal(spec)
         with shipping.entered(spec, console.receive_folder, label):
-            return supervisor.keep(spec, console)
+            return supervisor.supervise(spec, console)
     except RayrigError as error:
         failure = failure_of(error, "inspect", label)
         console.failed(failure)

@@ -12,27 +12,25 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from msgspec.structs import replace
-
 from rayrig._agent.process.agent import Agent, Role
 from rayrig._agent.process.console import Console
 from rayrig._agent.process.signals import BARRIER, heeded_signals
 from rayrig._base.errors import RayrigError
-from rayrig._base.host import commands, files, leftovers, limits, processes
+from rayrig._base.host import files, leftovers, limits, processes
 from rayrig._base.host.network import host_name
+from rayrig._base.host.threads import wait_for
 from rayrig._base.log import passed_over
 from rayrig._base.model.failure import CLUSTER_FAILED, Failure, failure_of
-from rayrig._base.say import say, warn
+from rayrig._base.say import say
 from rayrig._ray import salvage
-from rayrig._run import records, recovery, run_log
+from rayrig._run import calls, recovery, run_log, transitions
 from rayrig._run.agent_spec import AgentSpec
-from rayrig._run.outcome import ENDING_SIGNALS, Outcome
-from rayrig._run.record import ClusterRecord
+from rayrig._run.outcome import ENDING_SIGNALS
 
 _SWEEP_SECONDS = 10
 
 
-def keep(spec: AgentSpec, console: Console) -> int:
+def supervise(spec: AgentSpec, console: Console) -> int:
     """Play the spec's role to its end, and return the exit status."""
     host = spec.label or host_name()
     try:
@@ -77,30 +75,16 @@ def keep(spec: AgentSpec, console: Console) -> int:
 
 
 def _fail(spec: AgentSpec, console: Console, failure: Failure, *, is_cancelled: bool = False) -> int:
-    """In the place of an agent that cannot. A job of one node may have nobody else to requeue it."""
+    """End the run in the place of an agent that cannot. A job of one node may have nobody else to requeue it."""
     console.failed(failure)
-    if not spec.record:
-        return failure.status
-    # Whoever has started a container asks from outside it.
-    scheduler_client = spec.placement.scheduler_client if spec.role == "head" and not spec.settings.wrap else ()
-
-    def ended(record: ClusterRecord) -> ClusterRecord:
-        would_fail_again = record.restarts and record.number == 1 and record.state != "running"
-        outcome = Outcome.of_failure(failure, "not-started" if would_fail_again else None)
-        record = record.ended(outcome, is_cancelled=is_cancelled or record.is_cancelled)
-        return replace(
-            record, is_provisional=record.route.is_submitted or (bool(scheduler_client) and record.is_owed_a_restart)
-        )
-
-    record = records.update(spec.record, ended)
-    run_log.note(record, "Ended", f"{failure.host}: {failure.cause}")
-    step = recovery.decide(record, recovery.Observation.of_a_gone_head(spec.placement.attempt))
-    if scheduler_client and isinstance(step, recovery.Requeue):
-        run_log.note(record, "Call", f"asking the scheduler: requeue {failure.host}")
-        try:
-            commands.run([*scheduler_client, "requeue", failure.host], seconds=commands.PATIENCE_SECONDS)
-        except RayrigError as error:
-            warn(error.message)
+    if spec.record:
+        # Whoever has started a container asks from outside it.
+        may_requeue = bool(spec.placement.scheduler_client) and spec.role == "head" and not spec.settings.wrap
+        record = transitions.end_for_the_agent(spec.record, failure, is_cancelled=is_cancelled, may_requeue=may_requeue)
+        run_log.note(record, "Ended", f"{failure.host}: {failure.cause}")
+        step = recovery.decide(record, recovery.Observation.of_a_gone_head(spec.placement.attempt))
+        if may_requeue and isinstance(step, recovery.Requeue):
+            wait_for(calls.requeue_without(failure.host, record, spec.placement))
     return failure.status
 
 

@@ -7,30 +7,30 @@ from collections.abc import Awaitable
 from rayrig._agent import standby, summary
 from rayrig._agent.node import logs
 from rayrig._agent.node.dashboard import Gateway
+from rayrig._agent.node.member import Membership
 from rayrig._agent.node.ray_node import Node
 from rayrig._agent.policy.clock import out_of_time
 from rayrig._agent.policy.members import rank_seat
-from rayrig._agent.process.agent import Agent
+from rayrig._agent.process.agent import Agent, Role
 from rayrig._base.errors import RayrigError
 from rayrig._base.host.network import host_of, is_loopback, own_addresses
 from rayrig._base.log import passed_over
 from rayrig._base.model.failure import Failure
-from rayrig._base.model.ray_config import RayConfig
 from rayrig._base.units import format_duration
 from rayrig._run.outcome import Outcome
 from rayrig._run.phase import Phase
 from rayrig._run.record import ClusterRecord, Contact
-from rayrig._transport.stdio.messages import Ready
+from rayrig._transport.stdio.messages import CallDone, Ready, Unstarted
 from rayrig._transport.tcp import meeting, messages
 from rayrig._transport.tcp.channel import Channel
-from rayrig._transport.tcp.messages import LogsSent, Reconfigure, Report, SendLogs, Start, Stop, Trouble
+from rayrig._transport.tcp.messages import Start, Stop, Trouble
 
 _VERDICT_SECONDS = 60
 _NOTICE_SECONDS = 10
 _REPORT_SECONDS = 3
 
 
-class Worker:
+class Worker(Role):
     """The role of every node but the head."""
 
     def __init__(self, agent: Agent) -> None:
@@ -41,10 +41,22 @@ class Worker:
         self._is_ready = self._was_orphaned = False
         self._token = ""
         self._watched: ClusterRecord | None = None
-        self._starting: asyncio.Task[None] | None = None
+        self._phase = Phase.INSPECT
         self._is_notice: asyncio.Future[bool] | None = None
         self._verdict: asyncio.Future[Stop | None] = asyncio.get_running_loop().create_future()
-        agent.on_unstarted = lambda it: None if agent.is_ending else agent.console.say(f"warning: {it.failure}")
+
+    @property
+    def phase(self) -> Phase:
+        return self._phase
+
+    def hear(self, news: Unstarted | CallDone) -> None:
+        if isinstance(news, Unstarted) and not self._agent.is_ending:
+            self._agent.console.say(f"warning: {news.failure}")
+
+    def ask_if_notice(self) -> Awaitable[bool] | None:
+        """Only the head asks the scheduler, or a thousand nodes would at once."""
+        may_be = self._token and self._spec.placement.scheduler_client and not self._spec.joins
+        return self._ask_if_notice(self._channel) if self._channel and may_be else None
 
     async def run(self) -> None:
         agent, interface = self._agent, self._agent.settings.interface
@@ -60,7 +72,7 @@ class Worker:
             if self._spec.placement.rank is not None:  # otherwise whoever has started us hears of it
                 await self._connect_to_report(error)
             raise
-        agent.phase = Phase.MEET
+        self._phase = Phase.MEET
         (await self._connect()).send(self._node.introduce())
 
     async def wind_down(self, outcome: Outcome) -> int:
@@ -75,7 +87,7 @@ class Worker:
         await agent.close_links()
         if verdict and not (self._spec.joins and outcome.status != verdict.status):
             outcome = Outcome.of_command(verdict.status)
-        elif outcome.failure and agent.phase in (Phase.START, Phase.RUN) and self._spec.role != "driver":
+        elif outcome.failure and self._phase in (Phase.START, Phase.RUN) and self._spec.role != "driver":
             folder = logs.LogFolder(self._spec.record.name if self._spec.record else self._spec.name)
             await folder.write_own(agent.host, agent.scratch, logs.budget(self._spec.placement.size))
             agent.console.say(folder.summary(agent.host) or "there are no logs")
@@ -96,48 +108,28 @@ class Worker:
         saying.cancel()
 
     async def _obey(self, channel: Channel) -> None:
+        async def send_log(file: messages.LogFile) -> None:
+            channel.send(file)
+            await channel.flush()
+
         agent = self._agent
+        member = self._node and Membership(agent, self._node, channel.send, send_log)
         while (message := await channel.receive()) and not isinstance(message, Stop):
             match message:
                 case Trouble(failure):
                     agent.fail(failure)
-                case SendLogs(most_bytes):
-                    for file in logs.collect(agent.scratch, most_bytes):
-                        channel.send(file)
-                        await channel.flush()
-                    channel.send(LogsSent())
-                case messages.KeepFiles() if self._node:
-                    agent.in_background(self._node.keep_files(channel.send))
                 case messages.Terminated(is_notice) if self._is_notice and not self._is_notice.done():
                     self._is_notice.set_result(is_notice)
-                case _ if self._node and not agent.is_ending:
-                    self._work(channel, self._node, message)
+                case Start() if member and not agent.is_ending:
+                    member.run(self._start(channel, member, message))
+                case _ if member:
+                    member.obey(message)
         self._verdict.set_result(message if isinstance(message, Stop) else None)
         if isinstance(message, Stop):
             agent.end(Outcome.of_command(message.status))
         else:
             self._was_orphaned = not agent.was_terminated
             agent.fail(agent.failure(f"lost the head at {channel.peer_address}", "Its own output says why."))
-
-    def _work(self, channel: Channel, node: Node, order: messages.Message) -> None:
-        async def answer(work: Awaitable[messages.Message]) -> None:
-            channel.send(await work)
-
-        if isinstance(order, Start | Reconfigure) and self._starting:
-            self._starting.cancel()
-        match order:
-            case Start():
-                self._starting = self._agent.in_background(self._start(channel, order))
-            case Reconfigure(config):
-                node.prepare_for(RayConfig.decode(config))
-            case messages.Check():
-                self._agent.in_background(answer(node.check(order)))
-            case messages.SendStacks():
-                self._agent.in_background(answer(node.stacks()))
-            case messages.Leave():
-                node.on_ray_down = lambda failure: channel.send(messages.RayIsDown(failure))
-            case messages.HealthCheck():
-                self._agent.in_background(answer(node.answer_health_check()))
 
     async def _ask_if_notice(self, channel: Channel) -> bool:
         if not self._is_notice or self._is_notice.done():
@@ -153,19 +145,17 @@ class Worker:
         key = meeting.key_of(self._spec)
         return Contact(addresses=(channel.peer_address,), ports=(channel.peer_port,), key=key, secret=token)
 
-    async def _start(self, channel: Channel, start: Start) -> None:
+    async def _start(self, channel: Channel, member: Membership, start: Start) -> None:
         agent, node = self._agent, self._node
         assert node
         self._watched = start.watches
         token = self._token = channel.mask(start.sealed_token).hex()
-        if self._spec.placement.scheduler_client and not self._spec.joins:
-            agent.is_notice = lambda: self._ask_if_notice(channel)
         may_stay = start.attempt <= agent.settings.restarts
-        node.on_ray_down = (lambda failure: channel.send(messages.RayIsDown(failure))) if may_stay else agent.fail
+        node.on_ray_down = member.tell_that_ray_is_down if may_stay else agent.fail
         if start.share is None:
             node.stand_by()
         else:
-            head_address = host_of(start.ray_address)
+            self._phase, head_address = Phase.START, host_of(start.ray_address)
             reached_from = head_address if is_loopback(channel.own_address) else channel.own_address
             up, _ = await node.start(
                 start.share,
@@ -180,14 +170,14 @@ class Worker:
             channel.send(up)
             if self._spec.joins and self._spec.role != "driver" and not self._is_ready:
                 agent.console.say(summary.joined_line(start.cluster, up.status))
-        agent.phase = Phase.RUN
+        self._phase = Phase.RUN
         if not self._is_ready:
             self._is_ready, placement = True, self._spec.placement
             if agent.recorder:
                 agent.recorder.note(state="running", nodes=placement.size, hosts=placement.hosts)
             agent.console.emit(Ready(environ=node.changes if self._spec.role == "driver" else {}))
         if start.share:
-            await node.keep_reporting(lambda status: channel.send(Report(status)))
+            await node.keep_reporting(member.report)
 
     async def _open_gateway(self, channel: Channel, token: str, port_on_head: int) -> tuple[int, int]:
         if not self._gateway:

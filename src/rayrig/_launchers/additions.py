@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from rayrig._base.errors import RayrigError
 from rayrig._base.say import warn
 from rayrig._providers import schedulers
-from rayrig._run import records
+from rayrig._run import records, transitions
 from rayrig._run.launch import Launch
 from rayrig._run.outcome import TERMINATED, Outcome
 from rayrig._run.record import ClusterRecord
@@ -27,7 +27,7 @@ def cancel_queued(cluster: str, launches: Collection[str] = ()) -> None:
             except RayrigError as error:
                 troubles.append(f"the job {record.route.job_id} may still be queued: {error.message}")
             else:
-                records.update(record, lambda it: it if it.is_over else it.ended(Outcome(TERMINATED, "cancelled")))
+                transitions.end(record, Outcome(TERMINATED, "cancelled"))
     if troubles:
         raise RayrigError("; ".join(troubles))
 

@@ -9,14 +9,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from rayrig._base.errors import RayrigError
-from rayrig._base.host.children import Child, output_of
-from rayrig._base.host.commands import PATIENCE_SECONDS
+from rayrig._base.host.children import Child
 from rayrig._base.host.output import CHUNK_BYTES, Outlet
 from rayrig._base.host.threads import in_thread
 from rayrig._base.model.failure import CLUSTER_FAILED, ClusterError, Failure, failure_of
 from rayrig._base.say import progress, say
 from rayrig._launchers import terminal
-from rayrig._run import records, recovery, run_log, transitions
+from rayrig._run import calls, records, recovery, transitions
 from rayrig._run.agent_spec import AgentSpec, Shell
 from rayrig._run.outcome import ENDING_SIGNALS, Outcome
 from rayrig._run.record import ClusterRecord, Contact
@@ -139,27 +138,19 @@ class AgentGroup:
         link.send(self._spec.for_workers(shell, self._contact))
         return await self._follow(link)
 
-    async def _run_call(self, call: messages.Call) -> None:
-        placement = self._spec.placement
-        if command := placement.node_provider if call.is_for_the_node_provider else placement.scheduler_client:
-            output = await output_of(Child.start, [*command, *call.words], call.seconds, call.given)
-            self._links[0].send(messages.CallDone(call.number, output))
+    async def _make_call(self, asked: messages.MakeCall) -> None:
+        reply = await calls.make(asked.call, self._spec.placement, asked.seconds, Child.start)
+        self._links[0].send(messages.CallDone(asked.number, reply))
 
     async def _requeue(self) -> None:
-        """For a lost head. The other nodes would ask from inside their containers, which may have no scheduler."""
+        """Requeue the job of a lost head. Its standbys are inside containers, which may have no scheduler."""
         placement = self._spec.placement
         if not (placement.scheduler_client and self.record and self._first_ready):
             return
-        record, host = records.latest(self.record), self._shells[0].hosts[0]
-        if isinstance(
-            recovery.decide(record, recovery.Observation.of_a_gone_head(placement.attempt)), recovery.Requeue
-        ):
+        record, seen = records.latest(self.record), recovery.Observation.of_a_gone_head(placement.attempt)
+        if isinstance(recovery.decide(record, seen), recovery.Requeue):
             self.record = await in_thread(lambda: transitions.end(record, _HEAD_LOST, is_provisional=True))
-            run_log.note(record, "Call", f"asking the scheduler: requeue {host}")
-            if trouble := await output_of(
-                Child.start, [*placement.scheduler_client, "requeue", host], PATIENCE_SECONDS
-            ):
-                say(f"warning: {trouble}")
+            await calls.requeue_without(self._shells[0].hosts[0], record, placement)
 
     async def _follow(self, link: Link) -> None:
         first, has_ended = self._links[0], not self._spec.record
@@ -177,8 +168,8 @@ class AgentGroup:
                     await self._show(data)
                 case messages.Recall(host) if link is first:
                     self._in_background(self._recall(host))
-                case messages.Call() if link is first:
-                    self._in_background(self._run_call(event))
+                case messages.MakeCall() if link is first:
+                    self._in_background(self._make_call(event))
                 case messages.Ended(record):
                     has_ended = record.state == "ended"
                     await self._mirror(record)

@@ -23,7 +23,7 @@ from rayrig._providers.azureml import mounts
 from rayrig._providers.azureml.scheduler import AzureML
 from rayrig._providers.azureml.submission import AzureJob
 from rayrig._providers.azureml.token_server import Invitation, TokenServer
-from rayrig._run import records
+from rayrig._run import transitions
 from rayrig._run.agent_spec import AgentSpec
 from rayrig._run.launch import Launch
 from rayrig._run.record import ClusterRecord, Contact
@@ -84,7 +84,7 @@ class _Workers:
         wanted = cluster.nodes + self._job.nodes
         with self._first_node():
             self._submitted.wait_until(lambda _: find_running(cluster.name).record.nodes >= wanted)
-            records.update(self._submitted.record, lambda it: replace(it, state="running"))
+            transitions.note_running(self._submitted.record)
             say(f"joined {cluster.name} with {count(self._job.nodes, 'node')}")
             yield
 

@@ -153,7 +153,7 @@ class _Node:
         launch = Launch.new(settings, manifest.launch.name, command=command, owned=manifest.launch.owned)
         record = records.new(launch, "azureml", route=Route(job_id=manifest.job), mounts=mounts.by_name(self._links))
         spec = AgentSpec.of(launch, placement=self._placement, environ=self._common.environ)
-        return supervisor.keep(replace(spec, contact=contact, record=record), self._console)
+        return supervisor.supervise(replace(spec, contact=contact, record=record), self._console)
 
     def _work(self) -> int:
         manifest, settings = self._manifest, self._common.settings
@@ -161,7 +161,7 @@ class _Node:
         invitation = asyncio.run(calling)
         settings = dataclasses.replace(settings, env=invitation.env)
         spec = replace(self._common, settings=settings, contact=invitation.contact, command=())
-        status = supervisor.keep(spec, self._console)
+        status = supervisor.supervise(spec, self._console)
         if manifest.launch.command:  # our exit may make Azure ML kill rank 0, which has yet to report
             with passed_over(RayrigError):
                 _poll(self._has_head_reported, _PARTING_SECONDS)

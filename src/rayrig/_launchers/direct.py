@@ -56,7 +56,7 @@ class Direct:
             from rayrig._agent import supervisor
             from rayrig._agent.process.console import Console
 
-            return supervisor.keep(spec, Console())
+            return supervisor.supervise(spec, Console())
         agent_group = AgentGroup(spec, self._shells, in_foreground=True, ships_folder=self._ships_folder)
         sent_at = time.time()
         with terminal.restored():

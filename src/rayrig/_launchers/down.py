@@ -1,7 +1,5 @@
 """Ending a run, by every way that there is to reach it."""
 
-import functools
-
 from msgspec.structs import replace
 
 from rayrig._base.errors import RayrigError
@@ -13,7 +11,6 @@ from rayrig._providers import schedulers
 from rayrig._run import records, run_log, transitions
 from rayrig._run.job import JobState
 from rayrig._run.record import ClusterRecord
-from rayrig._run.verdict import settled
 from rayrig._transport.tcp import control
 from rayrig._transport.tcp.dial import UnreachableError
 from rayrig._transport.tcp.messages import GiveBack, GivenBack
@@ -103,7 +100,7 @@ def _ask_through_ssh(record: ClusterRecord) -> None:
 def _job_after(record: ClusterRecord, seconds: float) -> tuple[JobState, ClusterRecord]:
     for _ in pauses(seconds):
         (job,) = job_states(record.route.launcher, [record])
-        record = records.update(record, functools.partial(settled, job=job))
+        record = transitions.settle(record, job)
         if job.phase in ("over", "unknown") or (job.phase == "ending" and record.is_over):
             break
     return job, record

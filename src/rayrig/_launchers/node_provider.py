@@ -1,17 +1,14 @@
-"""node_provider CALL WORD...: what a head asks of its scheduler about more nodes."""
+"""Carries out what a head asks of its scheduler about more nodes. `_run/calls.py` runs this as a command."""
 
 import dataclasses
-import json
 import os
 import re
 import shlex
 import signal
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from rayrig._base.errors import RayrigError
 from rayrig._base.settings import Settings
 from rayrig._launchers import additions
 from rayrig._launchers.submitted import Submitted
@@ -19,6 +16,7 @@ from rayrig._monitor.run_status import look_at
 from rayrig._providers import schedulers, slurm
 from rayrig._ray.hooks.variables import OF_ONE_HOST
 from rayrig._ray.interpreter import CHOSEN_BY_SETUP
+from rayrig._run import calls
 from rayrig._run.launch import Launch
 
 # These options say when the first job starts, or on which nodes.
@@ -63,18 +61,17 @@ def _over(cluster: str, launches: tuple[str, ...]) -> dict[str, str]:
     return {it.id: f"the job {it.route.job_id} has ended: {it.failure or it.reason}" for it in ended}
 
 
-def main(call: str, first: str, *launches: str) -> dict[str, str]:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the end of the head's job sends it to us too
-    if call == "add":
-        return _add(Launch.decode(sys.stdin.readline()), first)
-    if call == "over":
-        return _over(first, launches)
-    additions.cancel_queued(first, launches)
-    return {}
+def _carry_out(call: calls.ForMoreNodes) -> calls.Done | None:
+    match call:
+        case calls.AddNodes(launch, folder):
+            return calls.Done(jobs=_add(Launch.decode(launch), folder))
+        case calls.EndedJobs(cluster, launches):
+            return calls.Done(jobs=_over(cluster, launches))
+        case calls.CancelJobs(cluster, launches):
+            additions.cancel_queued(cluster, launches)
+    return None
 
 
 if __name__ == "__main__":
-    try:
-        print(json.dumps(main(*sys.argv[1:])))
-    except (RayrigError, OSError) as error:
-        sys.exit(" ".join(str(error).split()))
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the end of the head's job sends it to us too
+    calls.serve(_carry_out)

@@ -25,7 +25,7 @@ from rayrig._monitor.follow import Follower, LostSightError
 from rayrig._monitor.run_status import RunStatus
 from rayrig._monitor.tunnel import Tunnel
 from rayrig._providers.protocol import Scheduler, Submission
-from rayrig._run import records, run_log
+from rayrig._run import records, run_log, transitions
 from rayrig._run.launch import Launch
 from rayrig._run.outcome import ENDING_SIGNALS, HOST_GIVEN_UP
 from rayrig._run.record import ClusterRecord
@@ -114,7 +114,7 @@ class Submitted:
             raise
         except BaseException:
             if record.route.job_id:
-                records.update(record, lambda _: record)
+                transitions.note_submission(record)
                 self.release(0)
             else:
                 records.withdraw(record)

@@ -12,7 +12,7 @@ from rayrig._base.host import lineage
 from rayrig._base.host.threads import wait_for
 from rayrig._base.model.status import ClusterStatus
 from rayrig._providers import schedulers
-from rayrig._run import records
+from rayrig._run import transitions
 from rayrig._run.job import JobState
 from rayrig._run.record import ClusterRecord
 from rayrig._run.verdict import settled
@@ -75,7 +75,7 @@ def job_states(name: str, listed: Sequence[ClusterRecord]) -> list[JobState]:
 def _with_word(seen: RunStatus, job: JobState, calls_heads: bool) -> RunStatus:
     record = seen.record
     if settled(record, job) != record and not lineage.is_alive(record.supervisor):
-        record = records.update(record, lambda latest: settled(latest, job))
+        record = transitions.settle(record, job)
     if job.phase in ("queued", "running") and calls_heads and not record.contact and record.state != "ended":
         scheduler = schedulers.named(record.route.scheduler)
         if reachable := scheduler and scheduler.meet(record):
@@ -88,15 +88,7 @@ def _unless_gone(seen: RunStatus) -> RunStatus:
     """The head's own host can say so too. Of a job that we submitted, only the scheduler can."""
     record, is_alive = seen.record, lineage.is_alive(seen.record.supervisor)
     is_gone = is_alive is False or (is_alive is None and seen.trouble and seen.trouble.is_gone)
-    if not is_gone or record.route.is_submitted:
-        return seen
-
-    def unless_it_has_moved_on(latest: ClusterRecord) -> ClusterRecord:
-        return (
-            latest.ended(None) if (latest.supervisor, latest.contact) == (record.supervisor, record.contact) else latest
-        )
-
-    return RunStatus(records.update(record, unless_it_has_moved_on))
+    return RunStatus(transitions.lose_head(record)) if is_gone and not record.route.is_submitted else seen
 
 
 async def _call_all(run_statuses: list[RunStatus]) -> list[RunStatus]:
@@ -131,4 +123,4 @@ async def _as_its_head_has_it(record: ClusterRecord) -> ClusterRecord:
     access = await control.ask(record, Watch(bystander=True))
     if not isinstance(access, Access):
         return record
-    return records.update(record, lambda ours: replace(ours.as_told(access.record), contact=record.contact))
+    return transitions.take_word_of_a_running_head(record, access.record)

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._monitor.summary import Summary
 from rayrig._run.record import ClusterRecord
@@ -146,7 +147,7 @@ class Envelope(Struct, frozen=True):
     version: int = VERSION
 
     def encode(self) -> bytes:
-        text = _encode(self)
+        text = codec.line(self)
         return b"%0*d%s" % (_DIGITS, len(text), text)
 
     @classmethod
@@ -162,7 +163,7 @@ class Envelope(Struct, frozen=True):
 
 
 def marked(answer: Answer, mark: str) -> bytes:
-    return b"\0%s%s\n" % (mark.encode(), _encode(answer))
+    return b"\0" + mark.encode() + codec.line(answer)
 
 
 class Sieve:
@@ -185,15 +186,10 @@ class Sieve:
         return [part for part in parts if part != b""]
 
 
-def _encode(message: Struct) -> bytes:
-    """One line of ASCII. Unlike msgspec, json also carries names that are not UTF-8."""
-    return json.dumps(msgspec.to_builtins(message)).encode()
-
-
 def _answer(line: bytes) -> Answer:
     try:
-        answer: Answer = msgspec.convert(json.loads(line), Answer)
-    except (ValueError, msgspec.ValidationError) as error:
+        answer: Answer = codec.decode(line, Answer)
+    except ValueError as error:
         raise RayrigError(f"cannot read an answer of the far rayrig ({error})", _ONE_RELEASE) from None
     return answer
 

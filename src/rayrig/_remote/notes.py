@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import files
 from rayrig._base.log import passed_over
@@ -64,7 +65,7 @@ def load_all() -> list[Note]:
 
 
 def save(note: Note) -> Note:
-    files.write_private(folder() / f"{note.key}.json", json.dumps(msgspec.to_builtins(note)).encode())
+    files.write_private(folder() / f"{note.key}.json", codec.line(note))
     return note
 
 

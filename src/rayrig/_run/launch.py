@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._base.log import passed_over
 from rayrig._base.settings import Settings, chosen
@@ -45,8 +46,8 @@ class Launch(Struct, frozen=True, kw_only=True):
         return self.settings.time or (None if self.command else DEFAULT_STAY)
 
     def encode(self) -> str:
-        """One line of ASCII. Unlike msgspec, json also carries arguments and variables that are not UTF-8."""
-        return json.dumps(msgspec.to_builtins(self) | {"settings": chosen(self.settings)})
+        """One line of ASCII, with only the settings that were chosen."""
+        return codec.encode(msgspec.to_builtins(self) | {"settings": chosen(self.settings)})
 
     @classmethod
     def decode(cls: type[Kind], text: str | bytes) -> Kind:

@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import json
 from collections.abc import Awaitable, Callable
-
-import msgspec
 
 from rayrig._agent.head import init_rules
 from rayrig._agent.node.dashboard import Dashboard
 from rayrig._agent.node.ray_node import Node
 from rayrig._agent.policy.members import Members
 from rayrig._agent.process.agent import Agent
+from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._base.log import passed_over
 from rayrig._base.model.node import Users
@@ -44,12 +42,12 @@ class InitServer:
             line = await asyncio.wait_for(reader.readline(), _REQUEST_SECONDS)
             async with self._turn:
                 try:
-                    answer = await self._answer(msgspec.convert(json.loads(line), InitRequest))
+                    answer = await self._answer(codec.decode(line, InitRequest))
                 except (ValueError, RayrigError) as error:
                     answer = InitAnswer(refusal=f"ray.init(): {error}")
                 self._connecting += 1
             try:
-                writer.write(json.dumps(msgspec.to_builtins(answer)).encode() + b"\n")
+                writer.write(codec.line(answer))
                 await reader.read()
             finally:
                 self._connecting -= 1

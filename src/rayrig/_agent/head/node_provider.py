@@ -5,8 +5,6 @@ import dataclasses
 import os
 from collections.abc import Callable
 
-import msgspec
-
 from rayrig._agent.policy import events
 from rayrig._agent.process.agent import Agent
 from rayrig._agent.process.scheduler_client import SchedulerClient
@@ -14,6 +12,7 @@ from rayrig._base.host.steady import steady_time
 from rayrig._base.model.ray_config import NodeSize
 from rayrig._base.settings import Settings
 from rayrig._base.settings.option import options_of
+from rayrig._run import calls
 from rayrig._run.launch import Launch
 
 _ANSWER_SECONDS = 120  # a busy scheduler is slow, and a submission that is cut off may leave a job that we do not know
@@ -30,36 +29,29 @@ class NodeProvider:
         settings = self._settings_for(order.nodes, like, ends_at and ends_at - steady_time())
         cluster, self._has_asked = self._agent.recorder.record, True
         launch = Launch(id=order.launch, name=cluster.name, settings=settings, joins=True, only_for=cluster.id)
-        match await self._run("add", os.getcwd(), given=launch.encode()):
-            case dict() as jobs:
+        match await self._call(calls.AddNodes(launch.encode(), os.getcwd())):
+            case calls.Done(jobs=jobs):
                 self._decide(events.JobSubmitted(order.launch, jobs[order.launch], order.nodes))
-            case trouble:
-                self._decide(events.JobOver(order.launch, trouble))
+            case calls.Refused(why) | calls.NoAnswer(why):
+                self._decide(events.JobOver(order.launch, why))
 
     async def look(self, launches: tuple[str, ...]) -> None:
-        if isinstance(over := await self._run("over", self._spec.name, *launches), dict):
-            for launch, why in over.items():
+        if isinstance(ended := await self._call(calls.EndedJobs(self._spec.name, launches)), calls.Done):
+            for launch, why in ended.jobs.items():
                 self._decide(events.JobOver(launch, why))
 
     async def cancel(self, launches: tuple[str, ...] = ()) -> None:
-        """Those, or all that are queued."""
-        if self._has_asked and isinstance(trouble := await self._run("cancel", self._spec.name, *launches), str):
-            self._agent.console.say(f"warning: {trouble}")
+        """Cancel the jobs of these launches, or else all that are queued."""
+        reply = await self._call(calls.CancelJobs(self._spec.name, launches)) if self._has_asked else calls.Done()
+        if not isinstance(reply, calls.Done):
+            self._agent.console.say(f"warning: {reply.why}")
 
     async def shrink(self, order: events.Shrink) -> None:
-        trouble = await self._scheduler_client.insist("shrink", order.job, *order.nodes)
-        self._decide(events.Shrunk(trouble or None))
+        self._decide(events.Shrunk(await self._scheduler_client.insist(calls.Shrink(order.job, order.nodes))))
 
-    async def _run(self, *words: str, given: str = "") -> dict[str, str] | str:
-        """The answer, by launch, or why there is none."""
+    async def _call(self, call: calls.ForMoreNodes) -> calls.Reply:
         async with self._one_at_a_time:
-            output = await self._scheduler_client.run(
-                *words, seconds=_ANSWER_SECONDS, is_for_the_node_provider=True, given=given
-            )
-        try:
-            return msgspec.json.decode(last := output.rpartition("\n")[2], type=dict[str, str])
-        except msgspec.DecodeError:
-            return last
+            return await self._scheduler_client.call(call, _ANSWER_SECONDS)
 
     def _settings_for(self, nodes: int, like: NodeSize, seconds: float | None) -> Settings:
         ours, placement = self._spec.settings, self._spec.placement

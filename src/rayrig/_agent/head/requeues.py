@@ -5,6 +5,7 @@ import asyncio
 from rayrig._agent.policy.clock import Clock
 from rayrig._agent.process.agent import Agent
 from rayrig._agent.process.scheduler_client import SchedulerClient
+from rayrig._run import calls
 from rayrig._run.record import ClusterRecord
 
 
@@ -43,13 +44,13 @@ class Requeues:
         return news.is_running and not (news.is_preempted and self._agent.was_terminated)
 
     async def forbid(self) -> None:
-        await self._scheduler_client.insist("forbid-requeue")
+        await self._scheduler_client.insist(calls.AllowRequeue(False))
 
     async def _allow(self) -> None:
         async with self._allowing:
             news = await self._scheduler_client.ask() if self._has_been_requeued else None
             self._has_lifted_a_ban |= bool(news and not news.may_be_requeued)
-            await self._scheduler_client.run("allow-requeue")
+            await self._scheduler_client.call(calls.AllowRequeue(True))
 
     async def _may_be_marked(self) -> bool:
         """The mark outlasts other requeues, and nobody can read it."""

@@ -5,7 +5,7 @@ import os
 import signal
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 
 from msgspec.structs import replace
 
@@ -13,23 +13,24 @@ from rayrig._agent import command_environ, summary
 from rayrig._agent.head import journal
 from rayrig._agent.head.accounting import Accounting
 from rayrig._agent.head.init_server import InitServer
+from rayrig._agent.head.job_watch import JobWatch
+from rayrig._agent.head.last_word import LastWord
 from rayrig._agent.head.node_provider import NodeProvider
 from rayrig._agent.head.requeues import Requeues
 from rayrig._agent.head.server import HeadServer
-from rayrig._agent.node import run_files
 from rayrig._agent.node.dashboard import Dashboard
 from rayrig._agent.node.ray_node import ATTEMPT, Node
 from rayrig._agent.policy import events
 from rayrig._agent.policy.lifecycle import Policy
 from rayrig._agent.policy.members import Member
-from rayrig._agent.process.agent import Agent
+from rayrig._agent.process.agent import Agent, Role
 from rayrig._agent.process.scheduler_client import SchedulerClient
 from rayrig._base.environ import changed
 from rayrig._base.errors import RayrigError
 from rayrig._base.host.network import is_loopback, machine_id
 from rayrig._base.host.steady import steady_time
 from rayrig._base.host.threads import in_thread
-from rayrig._base.model.failure import TIME_LIMIT_REACHED, failure_of
+from rayrig._base.model.failure import failure_of
 from rayrig._base.model.node import Demand, Drained, GcsUp
 from rayrig._base.model.ray_config import RayConfig
 from rayrig._base.model.stacks import grouped
@@ -37,24 +38,22 @@ from rayrig._base.model.status import ClusterStatus
 from rayrig._base.settings.fields import outlives_a_node
 from rayrig._base.units import listed
 from rayrig._ray.hooks.this_node import COMMAND
-from rayrig._run import recovery, transitions
+from rayrig._run import calls
 from rayrig._run.outcome import Outcome
 from rayrig._run.phase import Phase
-from rayrig._run.record import ClusterRecord
-from rayrig._transport.stdio.messages import Ended, Listening, Ready
+from rayrig._transport.stdio.messages import CallDone, Ended, Listening, Ready, Unstarted
 from rayrig._transport.tcp import meeting, messages
 from rayrig._transport.tcp.listener import Listener
-from rayrig._transport.tcp.messages import Access, Message
+from rayrig._transport.tcp.messages import Access
 
 _TICK_SECONDS = 0.25
 _NOTE_HOURS_SECONDS = 60  # so that a head that is killed has left most of its account
 _LOG_SECONDS = _CANCEL_SECONDS = 20
-_LOOK_SECONDS = 2
 _PARTING_SECONDS = 1  # for a command whose cluster is broken
 _PATHS = ("PATH", "LD_LIBRARY_PATH")  # for an `exec` that cannot read our note
 
 
-class Head:
+class Head(Role):
     """The role of the first node: it connects the policy to the nodes, the command, the scheduler and the record."""
 
     def __init__(self, agent: Agent) -> None:
@@ -66,6 +65,8 @@ class Head:
         self._requeues = Requeues(agent, agent.recorder.record, self._scheduler_client, self._policy.clock)
         self._node_provider = NodeProvider(agent, self._scheduler_client, self._decide)
         self._server = HeadServer(agent, self._policy, self._scheduler_client, self._decide, self._status, self._access)
+        self._job_watch = JobWatch(agent, self._scheduler_client)
+        self._last_word = LastWord(agent, self._policy, self._server, self._scheduler_client, self._requeues)
         self._accounting = Accounting(agent.spec.name, agent.started_at, self._members.idle, self._avoidable)
         suffix = f"-{agent.recorder.record.id[:6]}"  # which a name of our own making has already
         self._run_name = agent.spec.name.removesuffix(suffix) + suffix
@@ -73,12 +74,24 @@ class Head:
         self._is_up = asyncio.Event()
         self._node: Node | None = None
         self._listener: Listener | None = None
-        self._own_node: asyncio.Task[None] | None = None
         self._environ: dict[str, str] = {}  # the command's, from the first start on
         self._began_at = agent.started_at
         self._remarked: set[str] = set()
         self._server.logs.attempt = self._policy.attempt if self._settings.restarts else None
-        agent.on_unstarted = self._decide
+
+    @property
+    def phase(self) -> Phase:
+        return self._policy.phase
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._policy.is_under_way
+
+    def hear(self, news: Unstarted | CallDone) -> None:
+        self._decide(news) if isinstance(news, Unstarted) else self._scheduler_client.on_done(news)
+
+    def ask_if_notice(self) -> Awaitable[bool] | None:
+        return self._scheduler_client.is_in_grace_time() if self._listener and self._job_watch.gives_notice else None
 
     async def run(self) -> None:
         agent, settings = self._agent, self._settings
@@ -87,9 +100,9 @@ class Head:
                 agent.failure(f"the job has been requeued, and --restarts {settings.restarts} is used up")
             )
         self._node = Node(agent)
-        self._members.add(own := Member(self._node.introduce()))
+        self._policy.seat_the_head(own := Member(self._node.introduce()))
+        self._own = self._server.connect_own(own, self._node)
         self._recorder.log(journal.first_entry(self._spec, own, agent.started_at))
-        agent.phase = Phase.MEET
         self._listener, self._contact = await meeting.open_listener(self._spec, self._server.serve)
         self._recorder.note(contact=self._contact)
         agent.console.emit(Listening(self._contact))
@@ -98,8 +111,6 @@ class Head:
             agent.console.say(notice)
         if not self._members.are_all_here:
             agent.console.progress(f"waiting for {self._spec.placement.size} nodes")
-        if self._spec.placement.scheduler_client and (settings.warn_signal or settings.restarts):
-            agent.is_notice = self._scheduler_client.is_in_grace_time
         agent.in_background(self._keep_time())
         return await meeting.publish(self._spec, self._contact)
 
@@ -113,83 +124,27 @@ class Head:
         if hours := self._accounting.close():
             agent.console.say(hours)
         await asyncio.wait([agent.in_background(self._node_provider.cancel())], timeout=_CANCEL_SECONDS)
-        if self._settings.logs or (outcome.went_wrong and agent.phase in (Phase.START, Phase.RUN)):
+        if self._settings.logs or (outcome.went_wrong and self._node and self._node.has_started):
             await self._server.gather_logs(_LOG_SECONDS if self._settings.logs else _LOG_SECONDS / 4)
         if where := self._server.logs.summary(agent.host):
             agent.console.say(where)
-        await self._keep_files(outcome)
-        if agent.was_terminated and agent.is_notice and (news := await self._scheduler_client.ask()):
+        await self._last_word.keep_files(outcome, self._run_name)
+        if agent.was_terminated and self._job_watch.gives_notice and (news := await self._scheduler_client.ask()):
             policy.clock.hear(news)
         outcome = policy.clock.explain(outcome, steady_time(), was_stopped=was_signalled or policy.was_asked_to_stop)
         if outcome.failure and outcome.failure.phase == "meet" and not outcome.failure.log_tail:
             complaints = "\n".join(filter(None, (link.complaints() for link in agent.links)))
             outcome = outcome._replace(failure=replace(outcome.failure, log_tail=complaints))
-        record = await self._conclude(outcome)
-        await self._scheduler_client.close()
+        record = await self._last_word.conclude(outcome, self._accounting.held_in_attempt)
+        await self._job_watch.close()
         await self._server.wait_for_files()
-        await self._server.close(
-            outcome.status, record
-        )  # last, because mpirun kills all ranks as soon as one has failed
+        # This comes last, because mpirun kills all ranks as soon as one has failed.
+        await self._server.close(outcome.status, record)
         return outcome.status
-
-    async def _conclude(self, outcome: Outcome) -> ClusterRecord | None:
-        """Write the last word, and see to it that the scheduler runs the job again or does not."""
-        agent, policy, is_requeued = self._agent, self._policy, self._is_to_be_requeued(outcome)
-        # The scheduler may know better why a job was cut short, and may run it again.
-        route, was_cut_short = self._recorder.record.route, outcome.status >= TIME_LIMIT_REACHED
-        is_provisional = is_requeued or agent.was_terminated or (route.is_submitted and was_cut_short)
-        is_provisional &= bool(route.scheduler and self._spec.placement.job_id) and not policy.was_asked_to_stop
-        must_stay_ended = not is_requeued and await self._requeues.would_undo_the_end()
-        if must_stay_ended and self._requeues.is_or_was_preempted:
-            is_provisional = False  # Slurm would call any outcome a preemption
-        concluded = self._concluded(outcome)
-        record = await agent.conclude(
-            outcome,
-            is_final=not is_requeued,
-            logs=self._server.logs.kept or self._recorder.record.logs,
-            gpu_hours=self._accounting.held_in_attempt,
-            is_provisional=is_provisional,
-            is_cancelled=concluded.is_cancelled,
-            is_hung=concluded.is_hung,
-        )
-        if is_requeued and record and not self._is_to_be_requeued(outcome):  # its user has ended it meanwhile
-            return await in_thread(transitions.cancel, record)
-        if is_requeued:  # before the others go, since their launcher may then end us
-            agent.console.say("requeueing the job")
-            if trouble := await self._scheduler_client.insist("requeue", *sorted(policy.at_fault)):
-                agent.console.say(f"warning: {trouble}")
-        elif must_stay_ended:
-            await self._requeues.forbid()
-        return record
-
-    def _concluded(self, outcome: Outcome) -> ClusterRecord:
-        record, was_signalled = self._recorder.record, self._agent.was_signalled
-        return self._policy.concluded(record, outcome, steady_time(), was_signalled=was_signalled)
-
-    def _is_to_be_requeued(self, outcome: Outcome) -> bool:
-        step = recovery.decide(
-            self._concluded(outcome), recovery.Observation.of_a_gone_head(self._recorder.record.attempt)
-        )
-        return isinstance(step, recovery.Requeue) and bool(self._spec.placement.scheduler_client)
-
-    async def _keep_files(self, outcome: Outcome) -> None:
-        """The record and the requeue must come before a scheduler's kill, so then the nodes go on moving after them."""
-        policy, is_at_the_limit = self._policy, outcome.reason in ("time-limit", "preempted")
-        may_be_requeued = self._is_to_be_requeued(outcome)
-        is_pressed = self._agent.was_terminated or is_at_the_limit or policy.clock.has_warned or may_be_requeued
-        by_host = await self._server.gather_files(_LOOK_SECONDS if is_pressed else messages.MOVING_SECONDS)
-        looking = in_thread(run_files.places, by_host, self._agent.host, self._run_name)
-        await asyncio.wait([looking], timeout=_LOOK_SECONDS)  # the state folder may hang
-        places = looking.result() if looking.done() else [f"{host}:{place}" for host, place in by_host.items()]
-        self._recorder.note(
-            files=tuple(dict.fromkeys([*self._recorder.record.files, *places])), copies=tuple(self._server.copies)
-        )
-        if where := self._recorder.record.about_files:
-            self._agent.console.say(where)
 
     def _decide(self, event: events.Event) -> None:
         if self._agent.is_ending:  # also by a signal
-            self._policy.phase = Phase.ENDED
+            self._policy.end()
         now, phase = steady_time(), self._policy.phase
         actions = self._policy.decide(event, now)
         if entry := journal.entry_of(event, actions, now, has_moved_on=self._policy.phase != phase):
@@ -201,11 +156,9 @@ class Head:
         agent = self._agent
         match action:
             case events.StartNode(member) if member is self._members.head:
-                self._own_node = agent.in_background(self._start_own(member))
+                self._own.run(self._start_own(member))
             case events.StartNode(member):
                 self._start_other(member)
-            case events.Send(Member() as own, message) if own is self._members.head:
-                self._obey(own, message)
             case events.Send(to, message):
                 self._server.send(to, message)
             case events.Recall(host):
@@ -213,7 +166,6 @@ class Head:
             case events.Run():
                 self._announce()
             case events.RunOn():
-                agent.phase = Phase.RUN
                 self._remark()
                 self._is_up.set()
             case events.Say(text):
@@ -221,9 +173,8 @@ class Head:
             case events.Warn(ends_at):
                 self._warn(ends_at)
             case events.Requeue() if not agent.was_terminated:
-                agent.in_background(
-                    self._scheduler_client.run("requeue")
-                )  # if that fails, it is tried again at the end
+                # If that fails, it is tried again at the end.
+                agent.in_background(self._scheduler_client.call(calls.Requeue()))
             case events.ShowStacks(outcome):
                 agent.in_background(self._show_stacks(outcome))
             case events.StopAttempt(outcome):
@@ -258,32 +209,8 @@ class Head:
             case _:
                 self._node.ray.order(action)
 
-    def _obey(self, own: Member, order: Message) -> None:
-        """As the other nodes do."""
-        node, agent = self._node, self._agent
-        assert node
-
-        async def answer() -> None:
-            match order:
-                case messages.Check():
-                    self._decide(events.Answered(own, await node.check(order)))
-                case messages.HealthCheck():
-                    self._decide(events.Answered(own, await node.answer_health_check()))
-                case messages.SendStacks():
-                    self._server.take_stacks(own, await node.stacks())
-                case messages.KeepFiles():
-                    await node.keep_files(lambda kept: self._server.take_files(own, kept))
-                case messages.SendLogs(most_bytes):
-                    await self._server.logs.write_own(own.name, agent.scratch, most_bytes)
-                    self._decide(events.Delivered(own, messages.SendLogs))
-
-        if isinstance(order, messages.Reconfigure):
-            self._end_own_ray(RayConfig.decode(order.config))
-        else:
-            agent.in_background(answer())
-
     async def _keep_time(self) -> None:
-        if self._agent.is_notice and self._spec.placement.ends_at:  # it may have been moved since the job began
+        if self._job_watch.gives_notice and self._spec.placement.ends_at:  # it may have moved since the job began
             await self._scheduler_client.ask()
         noted_at = time.monotonic()
         while True:
@@ -291,7 +218,7 @@ class Head:
             if self._is_up.is_set() and not self._agent.is_ending:
                 self._note_nodes()
                 if self._members.is_the_head_alone:
-                    self._scheduler_client.listen_for_notice()
+                    self._job_watch.listen_for_notice()
                 if time.monotonic() - noted_at > _NOTE_HOURS_SECONDS:
                     noted_at = time.monotonic()
                     self._recorder.note(gpu_hours=self._accounting.held_in_attempt)
@@ -308,7 +235,7 @@ class Head:
             if self._policy.phase != Phase.START:
                 raise
             error = raised if isinstance(raised, RayrigError) else RayrigError(str(raised))
-            self._decide(events.Lost(own, failure_of(error, self._agent.phase, self._agent.host), stays=True))
+            self._own.tell_that_ray_is_down(failure_of(error, self.phase, self._agent.host))
 
     async def _run_own(self, own: Member) -> None:
         agent, node = self._agent, self._node
@@ -321,7 +248,7 @@ class Head:
             )
             node.ray.on_gcs_up = lambda address: self._decide(GcsUp(address))
             node.ray.on_news, node.ray.on_dashboard_down = self._on_news, lambda: dashboard.is_at(None)
-            node.on_ray_down = lambda failure: self._decide(events.Lost(own, failure, stays=True))
+            node.on_ray_down = self._own.tell_that_ray_is_down
             self._address = self._ray_address()
             self._init_server = InitServer(agent, node, self._members, dashboard, self._reconfigure)
             await self._init_server.open()
@@ -339,8 +266,8 @@ class Head:
         await dashboard.open()
         self._recorder.note(ray_address=up.ray_address, client_port=served.client_port, dashboard_port=dashboard.port)
         self._recorder.note(has_tokens=node.has_tokens)
-        self._decide(events.Started(own, up))
-        await node.keep_reporting(own.report)
+        self._own.send(up)
+        await node.keep_reporting(self._own.report)
 
     def _start_other(self, member: Member) -> None:
         policy, channel = self._policy, self._server.channel_of(member)
@@ -361,15 +288,9 @@ class Head:
         )
         channel.send(start)
 
-    def _end_own_ray(self, next_config: RayConfig) -> None:
-        assert self._node
-        self._node.prepare_for(next_config)
-        if self._own_node:
-            self._own_node.cancel()
-
     async def _reconfigure(self, config: RayConfig) -> None:
         if self._policy.phase == Phase.RUN:
-            self._end_own_ray(config)
+            self._own.obey(messages.Reconfigure(config))  # first, since it refuses a Python that is unfit
             self._is_up.clear()
             self._decide(events.Reconfigured(config))
         await self._is_up.wait()  # or the cluster ends, and the command with it
@@ -388,7 +309,6 @@ class Head:
     def _announce(self) -> None:
         agent, node, attempt, is_first = self._agent, self._node, self._policy.attempt, not self._environ
         assert node
-        agent.phase = Phase.RUN
         self._remark()
         # Later attempts start with the same, though Ray is by then in the shape that the command has asked for.
         self._environ = (self._environ or changed(os.environ, node.changes)) | {ATTEMPT: str(attempt)}
@@ -398,7 +318,7 @@ class Head:
         agent.in_background(self._requeues.begin_attempt(may_run_again=self._policy.may_run_again))
         if is_first:
             agent.in_background(self._accounting.run(self._status))
-            agent.in_background(self._scheduler_client.follow(self._policy.clock))
+            agent.in_background(self._job_watch.follow(self._policy.clock))
         agent.in_background(self._run_command(steady_time() - self._began_at, is_first=is_first))
 
     async def _run_command(self, start_seconds: float, *, is_first: bool) -> None:

@@ -1,12 +1,15 @@
 """The head's channels to its nodes and clients. What comes over them is turned into events for the policy."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
 from rayrig._agent.node import logs
 from rayrig._agent.node.dashboard import Dashboard
+from rayrig._agent.node.member import Membership
+from rayrig._agent.node.ray_node import Node
 from rayrig._agent.policy import events
 from rayrig._agent.policy.lifecycle import Policy
 from rayrig._agent.policy.members import Member
@@ -29,6 +32,8 @@ _MOST_STACKS = 5000  # which fit into one message
 
 
 class HeadServer:
+    """Serves the head's port: its nodes, and clients such as `status`, `down`, `exec` and attached programs."""
+
     def __init__(
         self,
         agent: Agent,
@@ -50,6 +55,12 @@ class HeadServer:
         self._one_look_at_stacks = asyncio.Lock()
         self.logs = logs.LogFolder(agent.spec.name, agent.settings.logs)
         self.dashboard: Dashboard | None = None
+        self._own: dict[Member | Watch, Membership] = {}
+
+    def connect_own(self, member: Member, node: Node) -> Membership:
+        """Join the head's own node, whose messages are plain calls."""
+        send, send_log = functools.partial(self._hear, member), functools.partial(self.logs.write, member.name)
+        return self._own.setdefault(member, Membership(self._agent, node, send, send_log))
 
     def channel_of(self, member: Member) -> Channel:
         return self._channels[member]
@@ -57,6 +68,8 @@ class HeadServer:
     def send(self, to: Member | Watch, message: Message) -> None:
         if channel := self._channels.get(to):  # a client may not have waited for its answer
             channel.send(message)
+        elif own := self._own.get(to):
+            own.obey(message)
 
     def addresses_reached(self) -> list[str]:
         """Ours, as each node has called it."""
@@ -79,7 +92,7 @@ class HeadServer:
         if self._moving:
             await asyncio.wait(self._moving.values(), timeout=messages.MOVING_SECONDS)
 
-    def take_files(self, member: Member, kept: messages.FilesKept) -> None:
+    def _take_files(self, member: Member, kept: messages.FilesKept) -> None:
         if kept.trouble:
             self._agent.console.say(f"warning: {member.name}: {kept.trouble}")
         if kept.copy:
@@ -99,10 +112,6 @@ class HeadServer:
             await self._gather(SendStacks(), _GATHER_SECONDS)
             stacks = [replace(it, host=member.name) for member, found in self._stacks.items() for it in found.stacks]
             return Stacks(tuple(stacks[:_MOST_STACKS]), tuple(it.name for it in nodes if it not in self._stacks))
-
-    def take_stacks(self, member: Member, stacks: Stacks) -> None:
-        self._stacks[member] = stacks
-        self._decide(events.Delivered(member, SendStacks))
 
     async def send_clients_away(self, outcome: Outcome) -> None:
         """And let their programs hear of it: nothing interrupts a call to a GCS that has gone."""
@@ -134,31 +143,37 @@ class HeadServer:
         self._is_alone.clear()
         self._decide(events.Joined(member))
         while message := await channel.receive():
-            match message:
-                case messages.Up():
-                    self._decide(events.Started(member, message))
-                case messages.Report(status):
-                    member.report(status)
-                case messages.Checked() | messages.HealthCheck():
-                    self._decide(events.Answered(member, message))
-                case Trouble(failure) | messages.RayIsDown(failure):
-                    self._decide(events.Lost(member, failure, stays=isinstance(message, messages.RayIsDown)))
-                case messages.Terminated():
-                    self._agent.in_background(self._explain_signal(channel))
-                case Stacks():
-                    self.take_stacks(member, message)
-                case messages.FilesKept():
-                    self.take_files(member, message)
-                case messages.LogFile():
-                    await self.logs.write(member.name, message)
-                case messages.LogsSent():
-                    self._decide(events.Delivered(member, SendLogs))
+            if isinstance(message, messages.LogFile):
+                await self.logs.write(member.name, message)
+            elif isinstance(message, messages.Terminated):
+                self._agent.in_background(self._explain_signal(channel))
+            else:
+                self._hear(member, message)
+        # The socket has closed, which is how the head learns of most lost nodes.
         failure = self._agent.failure("rayrig's agent there is gone", host=member.name)
         self._decide(events.Lost(member, failure, is_gone=True))
-        self.take_files(member, messages.FilesKept())
+        self._take_files(member, messages.FilesKept())
         del self._channels[member]
         if not self.addresses_reached():
             self._is_alone.set()
+
+    def _hear(self, member: Member, message: Message) -> None:
+        match message:
+            case messages.Up():
+                self._decide(events.Started(member, message))
+            case messages.Report(status):
+                member.report(status)
+            case messages.Checked() | messages.HealthCheck():
+                self._decide(events.Answered(member, message))
+            case Trouble(failure) | messages.RayIsDown(failure):
+                self._decide(events.Lost(member, failure, stays=isinstance(message, messages.RayIsDown)))
+            case Stacks():
+                self._stacks[member] = message
+                self._decide(events.Delivered(member, SendStacks))
+            case messages.FilesKept():
+                self._take_files(member, message)
+            case messages.LogsSent():
+                self._decide(events.Delivered(member, SendLogs))
 
     async def _serve_client(self, channel: Channel, message: Message | None) -> None:
         """`status`, `logs`, `down`, `exec` and attached programs."""

@@ -35,7 +35,6 @@ from rayrig._ray import environment, interpreter
 from rayrig._ray.hooks import this_node
 from rayrig._ray.hooks.job import JOB_SERVER
 from rayrig._ray.hooks.this_node import MASKS, PROGRAM
-from rayrig._run.phase import Phase
 from rayrig._transport.tcp.messages import Check, Checked, FilesKept, HealthCheck, HoldingJob, Join, Share, Stacks, Up
 
 _MOST_WORKERS_STARTING = 16
@@ -73,6 +72,7 @@ class Node:
         self.ray_python = self.python  # until a program wants Ray from another
         self.config = RayConfig()
         self.keeps_its_claims = False
+        self.has_started = False  # or has tried to, so that there may be logs
         self.on_ray_down: Callable[[Failure], None] = agent.fail
         self._up: NodeUp | None = None
         self._watching: asyncio.Task[None] | None = None
@@ -172,7 +172,7 @@ class Node:
         self.launched = self._sized(RayConfig(), gpus).size
         narrowed = self._narrowed_to(self.config, is_only_user=not self.keeps_its_claims, is_head=head is None)
         size, warnings = self._sized(self.config, narrowed.gpus)
-        agent.phase = Phase.START
+        self.has_started = True
         self._token = token
         environment.write_credentials(agent.scratch, token, self.ray_python, address)
         self._files.begin(run)

@@ -51,7 +51,7 @@ class Policy:
         self._spec, self._settings, self._host = spec, spec.settings, host
         self.members, self.clock = Members(spec.placement), Clock(spec, host, now)
         self.clients: list[Watch] = []
-        self.phase = Phase.MEET
+        self.phase = Phase.INSPECT
         self.attempt = spec.attempt
         self.ray_address: str | None = None
         self.was_asked_to_stop = False
@@ -71,6 +71,20 @@ class Policy:
     @property
     def may_run_again(self) -> bool:
         return self.attempt <= self._settings.restarts
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a command has been started, and no later start of Ray is going on."""
+        return self.phase in (Phase.RUN, Phase.JUDGE) or bool(self._last_outcome)
+
+    def seat_the_head(self, own: Member) -> None:
+        """Begin the meeting, with the head's own node as its first member."""
+        self.members.add(own)
+        self.phase = Phase.MEET
+
+    def end(self) -> None:
+        """Take note of an outcome that was not the policy's own, such as a signal."""
+        self.phase = Phase.ENDED
 
     def is_cancelled(self, now: float, *, was_signalled: bool) -> bool:
         """By the user, perhaps after the outcome. A restart would undo that."""
@@ -137,7 +151,7 @@ class Policy:
             case events.Lost(member, failure, stays=stays):
                 yield from self._lose(member, failure, now, stays=stays)
             case events.Reconfigured(config) if self.phase == Phase.RUN:
-                yield from self._change_config(Reconfigure(config.encode()), now)
+                yield from self._change_config(Reconfigure(config), now)
             case events.CommandEnded(outcome) if self.phase in (Phase.RUN, Phase.RECONFIGURE):
                 yield from self._judge(self.clock.explain(outcome, now, was_stopped=False), now)
             case events.StacksShown(outcome) if self.phase in (Phase.RUN, Phase.RECONFIGURE):
@@ -292,7 +306,7 @@ class Policy:
     def _check(self, now: float) -> Iterator[Action]:
         self._enter(Phase.CHECK, now, at_most=ANSWER_SECONDS)
         if self._last_outcome:  # each node ends its Ray, and keeps the shape that the command will ask for again
-            reconfigure = self._reconfigure or Reconfigure(RayConfig().encode())
+            reconfigure = self._reconfigure or Reconfigure(RayConfig())
             yield from (events.Send(member, reconfigure) for member in self.members.present.values())
         yield from self._preflight.open()
 

@@ -1,11 +1,12 @@
 """What every role has: its spec, its children, its record, and the one outcome that comes first."""
 
+import abc
 import asyncio
 import signal
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -36,12 +37,33 @@ _SCHEDULERS_GRACE = 30
 _STORE_SECONDS = 20
 
 
-class Role(Protocol):
-    async def run(self) -> None:
-        """Cancelled when the outcome comes; returning is no outcome."""
+class Role(abc.ABC):
+    """What an agent is there for, such as being the head or a worker. The role alone knows how far things have got."""
 
+    @property
+    @abc.abstractmethod
+    def phase(self) -> Phase: ...
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a failure now means that a working cluster was lost, and not that one has failed to start."""
+        return self.phase is Phase.RUN
+
+    @abc.abstractmethod
+    async def run(self) -> None:
+        """Play the role. This is cancelled when the first outcome comes, and returning ends nothing."""
+
+    @abc.abstractmethod
     async def wind_down(self, outcome: Outcome) -> int:
-        """It calls `conclude`, and returns the exit status."""
+        """Tidy up, call `Agent.conclude`, and return the exit status."""
+
+    def hear(self, news: Unstarted | CallDone) -> None:
+        """Take news of the other agents, or of a call that our launcher has made for us."""
+        return
+
+    def ask_if_notice(self) -> Awaitable[bool] | None:
+        """Find out whether a SIGTERM only begins a grace time. None says at once that it does not."""
+        return None
 
 
 class Agent:
@@ -50,7 +72,6 @@ class Agent:
     def __init__(self, spec: AgentSpec, console: Console, scratch: Path) -> None:
         self.spec, self.settings, self.console, self.scratch = spec, spec.settings, console, scratch
         self.host = spec.label or host_name()
-        self.phase = Phase.INSPECT
         self.started_at = steady_time()
         self.children, self.streams = Children(), Streams()
         self.signals = Signals(self._on_signal, self._pass_on, self._on_abandoned)
@@ -58,15 +79,16 @@ class Agent:
         self.command: Child | None = None
         self.links: list[Link] = []
         self.head_step = HeadStep(spec.id, scratch) if spec.has_head_step else None
-        self.on_unstarted: Callable[[Unstarted], None] = lambda unstarted: None
-        self.on_call_done: Callable[[CallDone], None] = lambda call: None
-        self.is_notice: Callable[[], Awaitable[bool]] | None = None  # whether a SIGTERM only begins a grace time
         self._pumping: asyncio.Task[Outcome | None] | None = None
         self._outcome: asyncio.Future[tuple[Outcome, float]] = asyncio.get_running_loop().create_future()
         self._is_hurried = asyncio.Event()
         self._tasks: set[asyncio.Task[object]] = set()
         self._signalled_at: dict[int, float] = {}
         self._grace = _GRACE
+
+    @property
+    def phase(self) -> Phase:
+        return self._role.phase
 
     @property
     def is_ending(self) -> bool:
@@ -82,7 +104,8 @@ class Agent:
         return bool(self._signalled_at)
 
     async def play(self, role: Role) -> int:
-        loop = asyncio.get_running_loop()
+        """Play the role until the first outcome, stop the command, wind the role down, and return the status."""
+        self._role, loop = role, asyncio.get_running_loop()
 
         def obey(order: Order) -> None:
             loop.call_soon_threadsafe(self._obey, order)
@@ -116,7 +139,7 @@ class Agent:
             self._outcome.set_result((outcome, time.monotonic()))
 
     def fail(self, failure: Failure, reason: Reason | None = None) -> None:
-        self.end(Outcome.of_failure(failure, reason))
+        self.end(Outcome.of_failure(failure, reason or ("node-lost" if self._role.is_under_way else "not-started")))
 
     def failure(self, cause: str, remedy: str = "", **fields: Any) -> Failure:
         return Failure(**{"phase": self.phase, "host": self.host, "cause": cause, "remedy": remedy, **fields})
@@ -128,11 +151,11 @@ class Agent:
     def recall(self, host: str, contact: Contact) -> None:
         """Start an agent there again, if we or our launcher started the first."""
         if self.head_step and self.head_step.network:
-            self.on_unstarted(Unstarted((host,), self.failure("a new step would lack the network's key", host=host)))
+            self._role.hear(Unstarted((host,), self.failure("a new step would lack the network's key", host=host)))
         elif shell := next((it for it in self.spec.others if host in it.hosts), None):
             self.in_background(self._start_other(shell.only_on(host), contact))
         elif not self.console.recall(host):
-            self.on_unstarted(Unstarted((host,), self.failure("rayrig cannot start there again", host=host)))
+            self._role.hear(Unstarted((host,), self.failure("rayrig cannot start there again", host=host)))
 
     async def close_links(self) -> None:
         if self.head_step:
@@ -193,13 +216,13 @@ class Agent:
         link = await Link(shell, start=self.children.start).open()
         self.links.append(link)
         link.send(replace(self.spec.for_workers(shell, contact), output="shown"))
-        self.in_background(link.watch_hosts(lambda unstarted: self.on_unstarted(unstarted)))
+        self.in_background(link.watch_hosts(self._role.hear))
         async for _ in link.events():
             pass
         if shell.head_step_on and self.head_step:
             self.head_step.close()
         if not link.is_ready.is_set():
-            self.on_unstarted(Unstarted(shell.hosts, link.failure()))
+            self._role.hear(Unstarted(shell.hosts, link.failure()))
 
     async def _pump(self) -> Outcome | None:
         try:
@@ -221,10 +244,8 @@ class Agent:
     def _obey(self, order: Order) -> None:
         if isinstance(order, Signal):
             self.signals.ordered(signal.Signals[order.name])
-        elif isinstance(order, Unstarted):
-            self.on_unstarted(order)
-        elif isinstance(order, CallDone):
-            self.on_call_done(order)
+        elif isinstance(order, Unstarted | CallDone):
+            self._role.hear(order)
 
     def _on_signal(self, number: int) -> None:
         # srun and mpirun give Ctrl-C to every rank, and the command may yet catch it and go on.
@@ -242,14 +263,15 @@ class Agent:
         self._unless_notice(number, lambda: self.command.send_signal(number) if self.command else None)
 
     def _unless_notice(self, number: int, act: Callable[[], None]) -> None:
-        async def ask_first(is_notice: Callable[[], Awaitable[bool]]) -> None:
-            if await is_notice() and not self.is_ending:
+        async def ask_first(is_notice: Awaitable[bool]) -> None:
+            if await is_notice and not self.is_ending:
                 self._signalled_at.pop(number, None)
                 self._is_hurried.clear()
             else:
                 act()
 
-        self.in_background(ask_first(self.is_notice)) if number == signal.SIGTERM and self.is_notice else act()
+        asking = self._role.ask_if_notice() if number == signal.SIGTERM else None
+        self.in_background(ask_first(asking)) if asking else act()
 
     def _on_abandoned(self) -> None:
         self._grace, self._signalled_at[signal.SIGHUP] = 1, time.monotonic()

@@ -1,9 +1,7 @@
 """What a program's `ray.init()` would have made of a cluster of its own, and what the head makes of that."""
 
-import json
 from typing import Any
 
-import msgspec
 from msgspec import Struct
 
 from rayrig._base.environ import Changes
@@ -30,14 +28,6 @@ class RayConfig(Struct, frozen=True, kw_only=True):
     masks: Changes = {}
     environ: Changes = {}  # for Ray's daemons
     python: str | None = None
-
-    def encode(self) -> str:
-        """Unlike msgspec, json also carries variables that are not UTF-8."""
-        return json.dumps(msgspec.to_builtins(self))
-
-    @staticmethod
-    def decode(text: str) -> "RayConfig":
-        return msgspec.convert(json.loads(text), RayConfig)
 
 
 class InitRequest(Struct, frozen=True, kw_only=True):

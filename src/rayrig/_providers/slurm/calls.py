@@ -1,4 +1,4 @@
-"""slurm_job CALL [WORD...]: what a running job asks of Slurm about itself. See `_agent/process/scheduler_client.py`."""
+"""Carries out what a running job asks of Slurm about itself. `_run/calls.py` runs this as a command."""
 
 import os
 import signal
@@ -19,6 +19,7 @@ from rayrig._base.units import parse_duration
 from rayrig._providers import slurm
 from rayrig._providers.slurm import parse_fields, parse_job
 from rayrig._providers.slurm.exclusions import changes_to_avoid
+from rayrig._run import calls
 
 
 def news_of(job: dict[str, str]) -> JobNews:
@@ -103,7 +104,7 @@ def _shrink(job: str, *nodes: str) -> None:
 
 def _wait_for_a_signal() -> None:
     """Slurm tells only a job's steps that the grace time has begun, so this starts one."""
-    step, _ = slurm.steps(slurm.whole_job(os.environ), (*sys.orig_argv[:-1], "be-a-step"), os.environ)
+    step, _ = slurm.steps(slurm.whole_job(os.environ), (*sys.orig_argv, "be-a-step"), os.environ)
     os.execvpe(step.argv[0], step.argv, changed(os.environ, step.environ))
 
 
@@ -135,26 +136,22 @@ def _ask(*argv: str) -> str:
     return commands.run_patiently(argv, slurm.for_asking(argv[0], os.environ))
 
 
-def main(call: str, *words: str) -> None:
-    """Only `news` prints anything when all goes well."""
-    if call == "news":
-        print(msgspec.json.encode(_news()).decode())
-    elif call == "requeue":
-        _requeue(words)
-    elif call in ("allow-requeue", "forbid-requeue"):
-        _update(f"Requeue={int(call == 'allow-requeue')}")
-    elif call == "cancel":
-        _ask("scancel", _id())
-    elif call == "shrink":
-        _shrink(_id() if words[0] == slurm.job_id(os.environ) else words[0], *words[1:])
-    elif call == "wait":
-        _wait_for_a_signal()
-    elif call == "be-a-step":
-        _be_a_step()
+def carry_out(call: calls.Call) -> calls.Done | None:
+    match call:
+        case calls.News():
+            return calls.Done(_news())
+        case calls.Requeue(at_fault):
+            _requeue(at_fault)
+        case calls.AllowRequeue(is_allowed):
+            _update(f"Requeue={int(is_allowed)}")
+        case calls.Cancel():
+            _ask("scancel", _id())
+        case calls.Shrink(job, nodes):
+            _shrink(_id() if job == slurm.job_id(os.environ) else job, *nodes)
+        case calls.AwaitSignal():
+            _wait_for_a_signal()
+    return None
 
 
 if __name__ == "__main__":
-    try:
-        main(*sys.argv[1:])
-    except (RayrigError, OSError, ValueError) as error:
-        sys.exit(str(error).partition("\n")[0])
+    _be_a_step() if sys.argv[1:] == ["be-a-step"] else calls.serve(carry_out)

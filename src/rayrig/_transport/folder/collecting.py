@@ -6,14 +6,13 @@ then a tar file of them.
 
 import contextlib
 import functools
-import json
 import subprocess
 import tempfile
 from pathlib import Path
 
-import msgspec
 from msgspec.structs import replace
 
+from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import files
 from rayrig._run.agent_spec import AgentSpec, Shell
@@ -47,7 +46,7 @@ def send(spec: AgentSpec, stream: int) -> int:
     found = results.find(copy, sent, patterns) if copy else Results(unmatched=list(patterns))
     with open(stream, "wb") as out:
         # The agent has said where its other files are.
-        out.write(_MARK + json.dumps([str(copy), msgspec.to_builtins(replace(found, others=0))]).encode() + b"\n")
+        out.write(_MARK + codec.line([str(copy), replace(found, others=0)]))
         archive.pack(copy or Path(), (it.name for it in found.written if it.target is None), out)
     return 0
 
@@ -65,7 +64,7 @@ def _take_from(shell: Shell, spec: AgentSpec, fetching: Fetch) -> None:
                 host.stdin.write(shell.first_input + f"{spec.encode()}\n".encode())
             if not any(line.endswith(_MARK) for line in host.stdout):
                 raise ValueError("its copy is gone, or rayrig does not start there")
-            copy, found = msgspec.convert(json.loads(host.stdout.readline()), tuple[str, Results])
+            copy, found = codec.decode(host.stdout.readline(), tuple[str, Results])
             fetching.take(found, f"{shell.hosts[0]}:{copy}", functools.partial(archive.unpack, host.stdout))
         except (OSError, ValueError) as error:
             errors.seek(0)

@@ -12,6 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 
 from msgspec.structs import replace
 
+from rayrig._base import codec
 from rayrig._base.environ import changed
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import files, processes
@@ -79,7 +80,7 @@ class Link:
         return processes.shell_status(self._child.process.returncode) if self._child.exited.is_set() else None
 
     def send(self, message: AgentSpec | Order) -> None:
-        line = f"{message.encode()}\n".encode() if isinstance(message, AgentSpec) else messages.order_line(message)
+        line = f"{message.encode()}\n".encode() if isinstance(message, AgentSpec) else codec.line(message)
         if self._unheard is not None:
             self._unheard.append(line)
         if not self._orders.is_closing():

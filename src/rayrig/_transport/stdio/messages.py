@@ -1,10 +1,11 @@
 """The lines on a link: after its spec an agent reads orders on stdin, and it writes events to stdout."""
 
-import msgspec
 from msgspec import Struct
 
+from rayrig._base import codec
 from rayrig._base.environ import Changes
 from rayrig._base.model.failure import Failure
+from rayrig._run import calls
 from rayrig._run.record import ClusterRecord, Contact
 
 
@@ -44,19 +45,19 @@ class Ended(Struct, tag=True):
     record: ClusterRecord
 
 
-class Call(Struct, tag=True):
-    """From a head in a container: run the placement's scheduler client or node provider with these words."""
+class MakeCall(Struct, tag=True):
+    """From a head in a container, which may have no scheduler's commands: make this call outside."""
 
     number: int
-    words: tuple[str, ...]
+    call: calls.Call
     seconds: float | None
-    is_for_the_node_provider: bool = False
-    given: str = ""  # a line for its stdin
 
 
 class CallDone(Struct, tag=True):
+    """The reply to a MakeCall."""
+
     number: int
-    output: str
+    reply: calls.Reply
 
 
 class Recall(Struct, tag=True):
@@ -88,26 +89,17 @@ class Detach(Struct, tag=True):
     """From now on, a hang-up is no reason to end."""
 
 
-Event = Listening | FolderWanted | Said | Ready | Output | Taken | Failed | Ended | Call | Recall
+Event = Listening | FolderWanted | Said | Ready | Output | Taken | Failed | Ended | MakeCall | Recall
 Order = Input | Signal | Resize | Unstarted | Detach | CallDone
 
 _MARK = b"\x1erayrig "  # login scripts and containers print things too
-parse_order = msgspec.json.Decoder(Order).decode
-_decode_event = msgspec.json.Decoder(Event).decode
-
-
-def order_line(order: Order) -> bytes:
-    return msgspec.json.encode(order) + b"\n"
 
 
 def event_line(event: Event) -> bytes:
-    return _MARK + msgspec.json.encode(event) + b"\n"
+    return _MARK + codec.line(event)
 
 
 def parse_event(line: bytes) -> Event | None:
     """None for someone else's line. Raises ValueError for one of ours that is garbled."""
     _, mark, text = line.partition(_MARK)
-    try:
-        return _decode_event(text) if mark else None
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(error) from None
+    return codec.decode(text, Event) if mark else None

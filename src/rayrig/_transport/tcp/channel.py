@@ -7,9 +7,8 @@ import os
 import socket
 from collections.abc import Sequence
 
-import msgspec
-
 import rayrig
+from rayrig._base import codec
 from rayrig._base.log import passed_over
 from rayrig._transport.tcp.messages import Message
 
@@ -22,8 +21,6 @@ LEASE_SECONDS = 300
 _NONCE = _PROOF = 32
 # The head's nonce begins with this, so a caller learns whether the two have the same messages.
 _RELEASE = hashlib.sha256(rayrig.__version__.encode()).digest()[:8]
-
-_decode = msgspec.json.Decoder(Message).decode
 
 
 class Channel:
@@ -41,7 +38,7 @@ class Channel:
 
     def send(self, message: Message) -> None:
         if not self._writer.is_closing():
-            body = msgspec.json.encode(message)
+            body = codec.encode(message).encode()
             self._writer.write(len(body).to_bytes(4, "big") + body)
 
     async def flush(self) -> None:
@@ -50,10 +47,10 @@ class Channel:
 
     async def receive(self) -> Message | None:
         """None once the other end has gone, or has sent something that is not a message."""
-        with passed_over(OSError, EOFError, msgspec.DecodeError, RecursionError):
+        with passed_over(OSError, EOFError, ValueError):
             size = int.from_bytes(await self._reader.readexactly(4), "big")
             if size <= LARGEST_MESSAGE:
-                message: Message = _decode(await self._reader.readexactly(size))
+                message: Message = codec.decode(await self._reader.readexactly(size), Message)
                 return message
         self.close()
         return None

@@ -5,6 +5,7 @@ from msgspec import Struct
 from rayrig._base.model.failure import Failure
 from rayrig._base.model.gpu import Gpu
 from rayrig._base.model.placement import Grant
+from rayrig._base.model.ray_config import RayConfig
 from rayrig._base.model.stacks import Stack
 from rayrig._base.model.status import ClusterStatus, GpuUse, NodeStatus
 from rayrig._run.outcome import Reason
@@ -63,9 +64,9 @@ class Start(Struct, tag=True, kw_only=True):
 
 
 class Reconfigure(Struct, tag=True):
-    """End your Ray, if it runs. The next Start is for this shape."""
+    """End your Ray, if it runs. The next Start is for this configuration."""
 
-    config: str
+    config: RayConfig
 
 
 class Up(Struct, tag=True):
