@@ -216,7 +216,6 @@ def attempts():
 @pytest.mark.lab(3)
 def test_another_node_requeues_the_job_away_from_a_killed_head():
     job = Batch(f"rayrig run --restarts 1 -- {UNTIL_THE_SECOND}", "-N2")
-    job.poll = lambda: 0 if "RESULT 2" in job.out and not sh("squeue -h") else None
     job.results()
     chaos.kill_at_once("node1")
     assert through_the_queue(job).succeeds().results() == [1, 2]
@@ -277,7 +276,6 @@ def test_the_submitter_requeues_the_job_and_goes_back_to_a_host_when_there_is_no
 @pytest.mark.parametrize(("options", "pattern"), [("", "bin/rayrig run"), ("--wrap env", r"-m rayrig._agent$")])
 def test_a_job_of_one_node_that_nobody_follows_is_requeued_when_its_agent_is_killed(options, pattern):
     job = Batch(f"rayrig run --restarts 1 {options} -- {UNTIL_THE_SECOND}", "")
-    job.poll = lambda: 0 if "RESULT 2" in job.out and not sh("squeue -h") else None
     job.results()
     process(pattern, nth=1).kill()  # the first is its supervisor
     assert through_the_queue(job).results() == [1, 2] and reasons() == [["node-lost", "finished"]]

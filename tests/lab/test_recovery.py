@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import chaos
-from support.lab import process, run, sh, write
+from support.lab import KILLS_OVER_MEMORY, Batch, process, run, sh, write
 from support.running import until
 
 SUBMIT = "rayrig run --on slurm --name x --cpus 2 --memory 4G"
@@ -16,6 +16,10 @@ LOST_ANSWER = "sbatch: error: Batch job submission failed: Socket timed out on s
 
 def attempts():
     return Path("/home/alice/ran").read_text().split() if Path("/home/alice/ran").exists() else []
+
+
+def reasons():
+    return [it["reason"] for it in run("rayrig show x --json", "login").json()["attempts"]]
 
 
 def log():
@@ -80,3 +84,21 @@ def test_a_run_over_ssh_goes_again_when_the_link_to_its_head_drops():
     until(attempts, "the first attempt")
     process("^ssh .*node1", None).kill()
     assert (script.wait(), attempts()) == (0, ["1", "2"]), script
+
+
+@pytest.mark.lab(LAB_SLURM_CONF=KILLS_OVER_MEMORY)
+def test_a_job_that_slurm_kills_for_its_memory_says_so_and_does_not_run_again():
+    script = run(
+        f"{SUBMIT} --memory 1G --restarts 1 -- python -c 'a = bytearray(2 << 30); __import__(\"time\").sleep(600)'",
+        "login",
+    )
+    assert (script.wait(), reasons()) == (137, ["out-of-memory"]), script
+
+
+@pytest.mark.lab
+def test_a_requeue_of_a_script_that_passes_no_signal_on_is_a_preemption():
+    job = Batch(f"rayrig run --name x --restarts 1 -- {TWICE}; echo RESULT $?", "-c2")
+    until(attempts, "the first attempt")
+    sh(f"scontrol requeue {job.job}")
+    until(lambda: chaos.repair() or ("RESULT" in job.out and not sh("squeue -h")), lambda: f"the end of {job}")
+    assert (job.results(), reasons()) == ([0], ["preempted", "finished"])

@@ -52,11 +52,11 @@ def test_a_user_gives_a_node_back_and_one_that_slurm_will_not_take_returns_to_wo
 @pytest.mark.lab(2)
 def test_a_job_of_the_users_own_grows_for_each_kind_of_demand_and_shrinks_again():
     flags = "--max-nodes 2 --release-after 2s --wrap env"
-    job = Batch(f"rayrig run {flags} -- python $P/growing.py group size", "-c9 --gres=gpu:1 --time=20")
-    assert job.results(2) == [2, 2]
-    until(lambda: job.err.count("gave back") == 2, lambda: f"both added nodes to go from {job}")
+    job = Batch(f"rayrig run {flags} -- python $P/growing.py asked_for group size", "-c9 --gres=gpu:1 --time=20")
+    assert job.results(3) == [2, 2, 2]
+    until(lambda: job.err.count("gave back") == 3, lambda: f"the added nodes to go from {job}")
     Path("/home/alice/end").touch()
-    assert "2 nodes given back" in job.succeeds().err and "no node was added" not in job.err
+    assert "3 nodes given back" in job.succeeds().err and "no node was added" not in job.err
     until(lambda: not jobs(), "the added jobs' end")
 
 

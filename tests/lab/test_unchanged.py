@@ -6,15 +6,12 @@ import sysconfig
 from pathlib import Path
 
 import pytest
-from support.lab import Batch, gpus_by_host, one_each, run, sh, write
+from support.lab import KILLS_OVER_MEMORY, Batch, gpus_by_host, one_each, run, sh, write
 from support.machines import PCI
 from support.running import REPOSITORY
 
 OURS = ("rayrig", "_editable", "msgspec", "psutil", "pynvml")
 OTHER_PYTHON = "/usr/bin/python3"  # Debian's, whose patch version Ray would not mix with ours
-KILLS_OVER_MEMORY = (
-    "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherFrequency=2\nJobAcctGatherParams=OverMemoryKill"
-)
 ON_EACH_NODE = """
     import json, os, subprocess, sys, labgpu, ray
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy as On

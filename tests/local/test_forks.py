@@ -36,3 +36,31 @@ def test_a_package_that_is_installed_meanwhile_is_seen(run, tmp_path):
     borrow = f"echo {site.getsitepackages()[0]} >$(echo own/lib/*/site-packages)/ours.pth"
     script = run(f"python -m venv --without-pip own; {borrow}; rayrig run --python own/bin/python -- python job.py")
     assert script.result() == [False, True]
+
+
+FINDS_ITS_SERVER = """
+import json, os, signal, ray
+Actor = ray.remote(num_cpus=0)(type("Actor", (), {"parent": lambda _: os.getppid()}))
+server = ray.get((first := Actor.remote()).parent.remote())
+"""
+
+
+def test_workers_start_the_plain_way_while_their_fork_server_is_paused(run, tmp_path):
+    (tmp_path / "job.py").write_text(
+        f"{FINDS_ITS_SERVER}os.kill(server, signal.SIGSTOP)\n"
+        "during = ray.get((second := Actor.remote()).parent.remote(), timeout=50)\n"
+        "os.kill(server, signal.SIGCONT)\n"
+        "after = ray.get((third := Actor.remote()).parent.remote())\n"
+        "print('RESULT', json.dumps([it == server for it in (during, after, ray.get(second.parent.remote()))]))\n"
+    )
+    assert run("rayrig run -- python job.py").result() == [False, True, False]
+
+
+def test_a_program_that_fails_of_its_fork_servers_death_runs_again(run, tmp_path):
+    (tmp_path / "job.py").write_text(
+        f"{FINDS_ITS_SERVER}print('RESULT', attempt := os.environ['RAYRIG_ATTEMPT'], flush=True)\n"
+        "attempt == '1' and os.kill(server, signal.SIGKILL)\n"
+        "while attempt == '1': ray.get(first.parent.remote())\n"
+    )
+    script = run("rayrig run --restarts 1 -- python job.py").succeeds()
+    assert script.results() == [1, 2] and "cut short" in script.err and "forks Ray's workers" in script.err

@@ -1,7 +1,9 @@
 """Restarts, stalls and stacks on one machine."""
 
 import re
+import shutil
 
+import psutil
 import pytest
 from support.running import descendant, until
 
@@ -85,3 +87,19 @@ def test_ray_starts_again_in_the_scripts_shape_and_the_programs_own_failure_is_f
     script.results()
     descendant("/gcs_server ", script.process.pid).kill()
     assert (script.wait(), script.results(), reasons(run)) == (3, [1, 1], ["node-lost", "failed"])
+
+
+def test_an_attempt_whose_start_meets_an_os_error_is_followed_by_another(run, tmp_path):
+    """A file takes the place of a folder that each start of Ray needs, until the second attempt has failed of it."""
+    (temp := tmp_path / "temp").mkdir()
+    command = "sh -c 'echo RESULT $RAYRIG_ATTEMPT; [ $RAYRIG_ATTEMPT != 1 ] || exec sleep 600'"
+    script = run(f"exec rayrig run --temp-dir {temp} --restarts 5 -- {command}")
+    script.results()
+    (folder,) = temp.glob("*/stacks")
+    shutil.rmtree(folder)
+    folder.touch()
+    below = psutil.Process(script.process.pid).children(recursive=True)
+    next(it for it in below if it.name() == "raylet").kill()
+    until(lambda: "File exists" in script.err, lambda: f"the error in {script}")
+    folder.unlink(missing_ok=True)
+    assert script.succeeds().results()[1] > 2

@@ -42,7 +42,14 @@ def size():
     return 2
 
 
-ray.init()
+def asked_for():
+    """An added node has what the script has asked for."""
+    holder = ray.remote(num_gpus=1, resources={"mine": 1})(type("Holder", (), {"host": lambda _: socket.gethostname()}))
+    holders = [holder.remote() for _ in range(2)]
+    return len({*ray.get([it.host.remote() for it in holders])})
+
+
+ray.init(**{"num_gpus": 2, "resources": {"mine": 1}} if "asked_for" in sys.argv else {})
 for kind in sys.argv[1:]:
     print("RESULT", json.dumps(globals()[kind]()), flush=True)
     wait_for_nodes(1)

@@ -20,6 +20,9 @@ PreemptMode=REQUEUE
 KillWait=5
 PartitionName=low Nodes=ALL PriorityTier=1 GraceTime=30 PreemptMode=REQUEUE
 PartitionName=high Nodes=ALL PriorityTier=9 PreemptMode=OFF"""
+KILLS_OVER_MEMORY = """JobAcctGatherType=jobacct_gather/linux
+JobAcctGatherFrequency=2
+JobAcctGatherParams=OverMemoryKill"""
 
 
 def on_every_slurm(nodes):

@@ -146,6 +146,10 @@ class World:
         self.faults[rank] = ("errors",)
         self.errors[rank] += 1
 
+    def disturb(self, rank):
+        if rank in self.members:
+            self.tell(events.Disturbed(self.members[rank], FAILURE))
+
     def end_command(self, status):
         if self.is_running:
             self.tell(events.CommandEnded(Outcome.of_command(status)))

@@ -70,7 +70,7 @@ def wanted(nodes=1, gpus=GPUS, flags=None, **config):
     return init_rules.wanted(request, Settings(**flags or {}), SIZE, Narrowed(gpus), nodes=nodes, most_gpus=8)
 
 
-def test_a_wish_for_what_there_is_restarts_nothing():
+def test_a_request_for_what_there_is_restarts_nothing():
     result = wanted(sizes={"num_cpus": 8, "num_gpus": 8}, masks={CUDA: "0,1,2,3,4,5,6,7"})
     assert (result.config, result.warnings) == (RayConfig(), ())
 
@@ -81,6 +81,14 @@ def test_a_flag_wins_and_too_many_gpus_are_left_for_the_error():
     assert result.config == RayConfig(sizes={"_memory": 5}, resources={"b": 1})
     assert {*result.settled} == {"num_cpus", "_memory", "resources"}
     assert [text.split()[0] for text in result.warnings] == ["--cpus", "--resources"]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "most_nodes", "is_settled"), [(16, 2, True), (17, 2, False), (16, 0, False), (8, 2, False)]
+)
+def test_a_size_that_the_cluster_can_grow_to_is_no_error(gpus, most_nodes, is_settled):
+    request = InitRequest(pid=1, program="", config=RayConfig(sizes={"num_gpus": gpus}))
+    assert init_rules.within_reach(request, SIZE, nodes=1, most_nodes=most_nodes) == ("num_gpus",) * is_settled
 
 
 def test_on_several_nodes_sizes_join_and_masks_and_options_hold():
@@ -97,7 +105,9 @@ SHAPES = st.builds(
 
 
 @given(SHAPES, SHAPES, st.integers(0, 2), st.booleans(), st.booleans(), st.booleans(), st.integers(1, 2))
-def test_ray_is_restarted_under_nobody_and_no_wish_is_dropped(config, present, drivers, leftovers, named, empty, nodes):
+def test_ray_is_restarted_under_nobody_and_no_request_is_dropped(
+    config, present, drivers, leftovers, named, empty, nodes
+):
     request = InitRequest(pid=1, program="", names_an_address=named, wants_it_empty=empty and not named)
     step = init_rules.step(request, config, present, Users(drivers, leftovers), nodes=nodes)
     if step == "restart":

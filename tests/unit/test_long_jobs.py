@@ -18,7 +18,7 @@ from rayrig._run.run_log import Entry
 
 PROGRESS = ["join", "come_back", "answer", "start_gcs", "start", "stop_attempt"]
 TROUBLE = ["lose", "kill", "lose_ray", "declare_dead", "fail_to_start", "wait", "end_command", "reconfigure", "stop"]
-TROUBLE += ["break_a_gpu"]
+TROUBLE += ["break_a_gpu", "disturb"]
 
 
 @st.composite
@@ -62,6 +62,14 @@ def test_a_command_that_fails_of_an_added_nodes_loss_runs_again(is_lost_first):
     for step in (lambda: world.kill(1), lambda: world.end_command(1))[:: 1 if is_lost_first else -1]:
         step()
     assert [it.outcome.reason for it in world.all(events.StopAttempt)] == ["node-lost"]
+
+
+def test_an_added_node_that_has_made_up_for_a_lost_one_is_needed_like_it():
+    world = World(2, min_nodes=2).bring_up()
+    world.join(2), world.start(2), world.kill(1)
+    assert not world.outcome
+    world.kill(2)
+    assert world.outcome.reason == "node-lost"
 
 
 def test_a_spare_is_preferred_to_a_node_that_has_failed_and_that_to_the_queue():
@@ -132,10 +140,9 @@ def test_a_job_that_is_cancelled_as_it_ends_is_not_requeued(how):
     if how == "down":
         world.stop(0)
     assert not is_requeued(world.policy, outcome, world.now, was_signalled=how == "scancel")
-    is_cancelled = world.policy.is_cancelled(world.now, was_signalled=how == "scancel")
     record = ClusterRecord(name="x", state="running", provider="slurm", created_at=0, restarts=1)
     assert record.ended(outcome).is_owed_a_restart
-    assert not record.ended(outcome, is_cancelled=is_cancelled).is_owed_a_restart
+    assert not world.policy.concluded(record, outcome, world.now, was_signalled=how == "scancel").is_owed_a_restart
     assert is_requeued(world.policy, outcome, 1000, was_signalled=True) == (how == "scancel")  # the limit's signal
 
 

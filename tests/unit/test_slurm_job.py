@@ -1,16 +1,22 @@
 """What is read from Slurm about a job, and which hosts it is told to avoid."""
 
+import asyncio
 import json
+import os
+import sys
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rayrig._base.errors import RayrigError
-from rayrig._base.model.placement import JobNews
+from rayrig._base.errors import NoAnswerError, RayrigError
+from rayrig._base.host import commands
+from rayrig._base.host.children import Child
+from rayrig._base.model.placement import JobNews, Placement
 from rayrig._providers.slurm import calls as slurm_calls
 from rayrig._providers.slurm.exclusions import changes_to_avoid
-from rayrig._run.calls import Requeue
+from rayrig._providers.slurm.scheduler import killed_for
+from rayrig._run import calls
 
 SHOWN = """JobId=7 JobName=JobState=CANCELLED
    JobState=RUNNING Reason=None Dependency=(null)
@@ -75,7 +81,7 @@ def test_a_job_that_ends_just_as_it_is_requeued_runs_again_unless_it_was_cancell
     monkeypatch.setattr(slurm_calls, "_ask", scontrol)
     monkeypatch.setattr(slurm_calls, "changes_to_avoid", lambda *_: ["ExcNodeList=n1"])
     monkeypatch.setattr(slurm_calls.signal, "signal", lambda *_: None)
-    slurm_calls.carry_out(Requeue(("n1",)))
+    slurm_calls.carry_out(calls.Requeue(("n1",)))
     assert job["Restarts"] == job["is_updated"] == is_requeued
 
 
@@ -121,3 +127,50 @@ def test_the_users_own_comment_stays():
 @given(st.text() | st.lists(st.sampled_from([*SHOWN.split(), "\n"])).map(" ".join))
 def test_no_text_breaks_the_parser(text):
     assert isinstance(slurm_calls.news_of(slurm_calls.parse_job(text)), JobNews)
+
+
+UP, REQUEUE = (
+    "rayrig: x is up in 2 s\n",
+    "error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO JOB REQUEUE ***\n",
+)
+
+
+@pytest.mark.parametrize(
+    ("stderr", "reason"),
+    [
+        (f"{UP}slurmstepd: {REQUEUE}", "preempted"),
+        (f"{UP}{REQUEUE}{UP}", None),
+        (UP + REQUEUE.replace("JOB REQUEUE", "NODE FAILURE"), None),
+        ("error: StepId=7.batch exceeded memory limit (3 > 2), being killed", "out-of-memory"),
+        ("error: StepId=77.batch exceeded memory limit (3 > 2), being killed", None),
+    ],
+)
+def test_why_slurm_has_killed_a_job_is_read_from_its_last_attempts_stderr(stderr, reason):
+    assert killed_for(stderr.encode(), "7") == reason
+
+
+@pytest.mark.parametrize(
+    ("scontrol", "reply"),
+    [("true", calls.Done), ("echo Access denied >&2; false", calls.Refused), ("sleep 600", calls.NoAnswer)],
+)
+def test_a_call_is_done_or_refused_or_gets_no_answer(tmp_path, monkeypatch, scontrol, reply):
+    (tmp_path / "scontrol").write_text(f"#!/bin/sh\n{scontrol}")
+    (tmp_path / "scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    placement = Placement(scheduler_client=(sys.executable, "-m", slurm_calls.__name__))
+    seconds = 2 if reply is calls.NoAnswer else 60
+    assert isinstance(asyncio.run(calls.make(calls.AllowRequeue(True), placement, seconds, Child.start)), reply)
+
+
+def test_a_node_is_given_back_though_the_controller_is_away_at_first(monkeypatch):
+    def scontrol(argv, environ):
+        asked.append(argv[1:])
+        if len(asked) in (1, 3, 4):
+            raise NoAnswerError("Unable to contact slurm controller")
+        return "JobId=7 JobName=x\n   NodeList=n[1-3]"
+
+    asked = []
+    monkeypatch.setattr(commands, "run", scontrol)
+    monkeypatch.setattr(commands, "_PAUSE_SECONDS", 0)
+    slurm_calls.carry_out(calls.Shrink("7", ("n2",)))
+    assert asked[2:] == [("update", "JobId=7", "NodeList=n1,n3")] * 3

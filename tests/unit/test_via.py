@@ -36,6 +36,7 @@ from rayrig._transport.folder import fetching, patterns, results
 from rayrig._transport.folder.results import Written
 
 MIRROR, KEY = "0" * 16, "1" * 16
+ON_SLURM = ("--via=far", "--on=slurm", "--setup=PATH=~/slurm:$PATH")
 ODD_NAMES = [
     "a b",
     "-rf",
@@ -275,11 +276,15 @@ def test_a_dry_run_shows_the_far_script_and_no_setting_is_in_a_command_line(far)
     assert not list(far.rglob("snapshots"))
 
 
-def test_the_laptop_needs_neither_ray_nor_linux(far):
+def with_a_slurm_that_fails_each_job(far):
     sbatch = '#!/bin/sh\ncase $0 in *sbatch) echo result >out; echo 7 ;; *squeue) echo "7|FAILED|3:0|0|0|" ;; esac'
     for name in ("sbatch", "squeue", "scontrol"):
         (write(far, {f"slurm/{name}": sbatch}) / "slurm" / name).chmod(0o755)
-    run = ["run", "--via=far", "--on=slurm", "--setup=PATH=~/slurm:$PATH", "--name=x", "--fetch=out", "--", "job"]
+
+
+def test_the_laptop_needs_neither_ray_nor_linux(far):
+    with_a_slurm_that_fails_each_job(far)
+    run = ["run", *ON_SLURM, "--name=x", "--fetch=out", "--", "job"]
     for arguments, status in ((run, 3), (["logs", "-f"], 3), (["ls", "--via=far"], 0), (["down", "x"], 0)):
         done = command(*arguments, program=("-c", AS_A_MAC))
         assert (done.returncode, done.stderr.splitlines()[-1]) == (status, "linux: []"), done.stderr
@@ -287,6 +292,30 @@ def test_the_laptop_needs_neither_ray_nor_linux(far):
     (far / "calls").write_text("")
     (listed,) = json.loads(command("ls", "--all", "--json").stdout)["clusters"]
     assert (listed["name"], listed["via"], listed["exit_status"], (far / "calls").read_text()) == ("x", "far", 3, "")
+
+
+def test_an_earlier_run_of_a_reused_name_can_be_named(far):
+    with_a_slurm_that_fails_each_job(far)
+    for word in ("first", "second"):
+        assert command("run", *ON_SLURM, "--name=x", "--", word).returncode == 3
+    names = [it["name"] for it in json.loads(command("ls", "--all", "--json").stdout)["clusters"]]
+    assert sorted(json.loads(command("show", it, "--json").stdout)["command"] for it in names) == [
+        ["first"],
+        ["second"],
+    ]
+
+
+def test_a_run_without_a_name_gets_the_same_one_at_both_ends(far):
+    assert (
+        command("run", "--via=far", "--cpus=1", "--", "sh", "-c", "echo $RAYRIG_RUN").stdout.strip()
+        == notes.load_all()[0].name
+    )
+    assert command("logs", "-f").returncode == 0
+
+
+def test_a_note_with_a_short_summary_is_listed():
+    note(summary={"state": "ended"})
+    assert "x" in command("ls", "--all").stdout.split()
 
 
 def test_a_host_that_cannot_be_reached_leaves_its_runs_unknown_until_they_are_forgotten(far):
@@ -303,7 +332,7 @@ def test_results_are_what_the_job_wrote_and_links_that_stay_inside(snapshot):
     (snapshot / "latest").symlink_to(snapshot / "steps/9")
     (snapshot / "out/away").symlink_to("../../..")
     os.mkfifo(snapshot / "out/pipe")
-    found = snapshots.results_of(KEY, ["out", "latest/model", "job.py", "missing"])
+    found = snapshots.results_of(KEY, ["out", "latest/model", "job.py", "missing"])[1]
     written = [(it.name, it.target) for it in found.written]
     assert written == [("latest", "steps/9"), ("out/new", None), ("steps/9/model", None)]
     assert (found.unreadable, found.unmatched, found.others) == (["out/away", "out/pipe"], ["job.py", "missing"], 1)
@@ -359,7 +388,7 @@ def test_without_linuxs_table_a_caller_is_looked_for_among_the_users_processes(m
 def test_a_folder_that_cannot_be_read_hides_no_other_result(snapshot, monkeypatch):
     write(snapshot, {"out/new": "1", "locked/x": "", "out/locked/x": ""})
     monkeypatch.setattr(os, "access", lambda path, _: Path(path).name != "locked")  # root may read anything
-    found = snapshots.results_of(KEY, ["out"])
+    found = snapshots.results_of(KEY, ["out"])[1]
     assert ([it.name for it in found.written], found.unreadable) == (["out/new"], ["out/locked"])
 
 
@@ -418,6 +447,7 @@ def test_snapshots_are_kept_by_their_rule_and_results_for_good(snapshot, monkeyp
     del keys["about to start"]
     snapshots.forget_old({key: days[name] and time.time() - days[name] * 86400 for name, key in keys.items()})
     assert [name for name, it in folders.items() if not it.exists()] == ["unchanged"]
+    assert snapshots.results_of(keys["unchanged"], ["*.pt"])[1] == results.Results(unmatched=["*.pt"])
     assert "the results of 1 job from over 30 days ago" in capfd.readouterr().err
 
 

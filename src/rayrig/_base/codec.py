@@ -10,7 +10,7 @@ import msgspec
 
 
 def encode(value: object) -> str:
-    return json.dumps(msgspec.to_builtins(value, str_keys=True), separators=(",", ":"))
+    return json.dumps(msgspec.to_builtins(value, str_keys=True))
 
 
 def line(value: object) -> bytes:

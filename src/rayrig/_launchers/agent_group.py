@@ -1,7 +1,6 @@
 """The agents of one launch, on their links: bringing them up, serving the command, and letting go."""
 
 import asyncio
-import os
 import signal
 from collections.abc import Coroutine, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ from msgspec.structs import replace
 
 from rayrig._base.errors import RayrigError
 from rayrig._base.host.children import Child
-from rayrig._base.host.output import CHUNK_BYTES, Outlet
+from rayrig._base.host.output import Outlet, our_input
 from rayrig._base.host.threads import in_thread
 from rayrig._base.model.failure import CLUSTER_FAILED, ClusterError, Failure, failure_of
 from rayrig._base.say import progress, say
@@ -207,7 +206,7 @@ class AgentGroup:
             await in_thread(records.save, record)
 
     async def _feed(self, link: Link) -> None:
-        while data := await in_thread(_our_input):
+        while data := await in_thread(our_input):
             await link.feed(data)
         await link.feed(b"")
 
@@ -252,11 +251,3 @@ class AgentGroup:
 
         self._tasks.append(asyncio.create_task(work))
         self._tasks[-1].add_done_callback(on_done)
-
-
-def _our_input() -> bytes:
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])  # in the background, a terminal gives no input
-    try:
-        return os.read(0, CHUNK_BYTES)
-    except OSError:
-        return b""

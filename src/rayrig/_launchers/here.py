@@ -15,6 +15,7 @@ from rayrig._base.hostlist import same_host
 from rayrig._base.model.placement import Placement
 from rayrig._base.say import say, warn
 from rayrig._base.settings import Settings
+from rayrig._base.text import storable
 from rayrig._base.units import count
 from rayrig._launchers import job_shells
 from rayrig._launchers.direct import Direct
@@ -143,6 +144,10 @@ def _about_idle_nodes(found: Placement, placement: Placement) -> list[str]:
     return [f"this cluster uses {used} of the job's {count(held, 'node')}"] if used < held else []
 
 
+def _our_stderr() -> str | None:
+    return storable(path) if os.path.isfile(path := os.path.realpath("/proc/self/fd/2")) else None
+
+
 def _recorded(spec: AgentSpec, on_head: tuple[str, ...]) -> AgentSpec:
     placement, settings = spec.placement, spec.settings
     if settings.on == "here" and not settings.name:
@@ -153,6 +158,7 @@ def _recorded(spec: AgentSpec, on_head: tuple[str, ...]) -> AgentSpec:
         scheduler=placement.scheduler,
         site=placement.site,
         start_agent=on_head,
+        job_log=_our_stderr() if placement.scheduler == "slurm" else None,
     )
     record = records.new(spec, placement.provider, route=route, attempt=placement.attempt)
     record = replace(record, number=1 + placement.attempt)  # unless a stored one knows better

@@ -197,7 +197,8 @@ class Submitted:
 
     def _failure(self, seen: RunStatus, *, has_shown_output: bool) -> RayrigError:
         told = self._job.explain(seen.job, has_shown_output=has_shown_output) if seen.job else "the job has ended"
-        if seen.record.reason == "cancelled":  # its script's status then looks like a failure to the scheduler
+        if seen.record.reason == "cancelled" and (seen.record.has_begun or seen.record.is_cancelled):
+            # Its script's status then looks like a failure to the scheduler.
             told = f"{seen.record.name} was cancelled"
         return RayrigError(str(seen.record.failure or told), status=seen.record.exit_status or CLUSTER_FAILED)
 

@@ -106,7 +106,8 @@ def _resumed(holder: ClusterRecord, record: ClusterRecord) -> ClusterRecord:
     # A submitter that was killed as sbatch ran has left a record that looks ended.
     attempt = max(record.attempt, holder.attempt + (holder.reason == "unknown"))
     if attempt > holder.attempt:
-        holder = holder.requeued(attempt)
+        scheduler = schedulers.named(holder.route.scheduler) if holder.state == "running" else None
+        holder = holder.requeued(attempt, scheduler.killed_for(holder.route) if scheduler else None)
     elif record.number > holder.number and record.earlier:  # its launcher has begun another attempt
         holder = replace(holder, number=record.number, earlier=record.earlier)
     kept = {it: getattr(holder, it) for it in ("id", "created_at", "attempt", "number", "earlier", "logs", "files")}

@@ -11,6 +11,7 @@ from rayrig._base.host.output import Chunk
 from rayrig._base.settings import Settings
 from rayrig._run.job import JobState
 from rayrig._run.launch import Launch
+from rayrig._run.outcome import Reason
 from rayrig._run.record import ClusterRecord, Route
 
 NewOutput = Callable[[], Iterator[Chunk]]  # each call gives what has come since the last
@@ -58,6 +59,10 @@ class Scheduler(Protocol):
     def release(self, route: Route) -> None:
         """Let a job that is held start."""
         return
+
+    def killed_for(self, route: Route) -> Reason | None:
+        """Why it has killed the job's last head, where its state does not say and the head had no time to."""
+        return None
 
     def output(self, record: ClusterRecord) -> NewOutput | None:
         return None

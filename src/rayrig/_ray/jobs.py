@@ -24,12 +24,15 @@ _TEMP_FOLDERS = ("TMPDIR", "TMP", "TEMP")
 
 
 class JobServer(socketserver.ThreadingUnixStreamServer):
+    """Answers the workers of one node, each before it starts. A question is the name of a method here."""
+
     daemon_threads, request_queue_size = True, 1024
 
-    def __init__(self, path: str, *, is_head: bool) -> None:
+    def __init__(self, path: str, *, is_head: bool, on_lost_server: Callable[[], None]) -> None:
         if os.path.exists(path):
             os.unlink(path)
-        super().__init__(path, _Clerk)
+        super().__init__(path, _Handler)
+        self.note_a_lost_server = on_lost_server
         self._is_head, self._known = is_head, dict[str, Entry]()
         os.environ[JOB_SERVER] = path
 
@@ -50,7 +53,7 @@ class JobServer(socketserver.ThreadingUnixStreamServer):
         return self._gcs and self._gcs.internal_kv_get(prefix + job.encode(), NAMESPACE, 300)
 
 
-class _Clerk(socketserver.StreamRequestHandler):
+class _Handler(socketserver.StreamRequestHandler):
     server: JobServer
 
     def handle(self) -> None:

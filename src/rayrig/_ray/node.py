@@ -38,6 +38,7 @@ from rayrig._base.model.node import (
     NodeSpec,
     NodeUp,
     Users,
+    WorkersLost,
     line_of,
 )
 from rayrig._ray import jobs, needs, salvage
@@ -120,7 +121,11 @@ class _NodeProcess:
             os.environ.update({forking.PRELOAD: ",".join(spec.preload)} if spec.preload else {})
         try:
             warnings = starting.place_the_temp_folder(spec)
-            job_server = jobs.JobServer(os.path.join(spec.temp_dir, "jobs.sock"), is_head=spec.head is None)
+            job_server = jobs.JobServer(
+                os.path.join(spec.temp_dir, "jobs.sock"),
+                is_head=spec.head is None,
+                on_lost_server=lambda: self.send(WorkersLost()),
+            )
             up = self._daemons.start(lambda address: self.send(GcsUp(address)), self._start_preloader)
             starting.settle_in(spec, up)
         except (Exception, SystemExit) as error:

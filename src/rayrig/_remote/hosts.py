@@ -1,6 +1,7 @@
 """From the laptop: which runs are behind which login hosts, and which of them a command means."""
 
 import contextlib
+import re
 import time
 from collections.abc import Sequence
 
@@ -43,7 +44,9 @@ class Hosts(contextlib.ExitStack):
 
     def runs(self, whole: Site | None = None) -> list[tuple[Site, Summary]]:
         """Ours, and all that are at `whole`. A host is not asked about runs that are known to have ended."""
-        living, found = [it for it in notes.load_all() if not it.has_ended], dict[str, tuple[Site, Summary]]()
+        noted, found = notes.load_all(), dict[str, tuple[Site, Summary]]()
+        latest = {(it.site.host, it.name): it for it in noted}  # the host has renamed any earlier one of that name
+        living = [it for it in noted if not it.has_ended or latest[it.site.host, it.name] is not it]
         for site in dict.fromkeys(filter(None, [whole, *(it.site for it in living)])):
             try:
                 told = self.look(site, [it for it in living if it.site == site], at_all=site == whole)
@@ -59,7 +62,9 @@ class Hosts(contextlib.ExitStack):
         told = ask(self.connection(site), Look(None if at_all else [it.key for it in ours]), Runs).summaries
         for note in ours:
             if run := told.get(note.key):
-                notes.save(replace(note, summary=run))
+                notes.save(replace(note, name=run["name"], summary=run))
+            elif note.has_ended:  # it has lost its name, and the host has forgotten it
+                notes.forget(note)
             elif note.summary or time.time() - note.sent_at > _SUBMITTING_SECONDS:  # the host has no record of it
                 notes.save(replace(note, summary=_last_word(note) | {"state": "ended", "reason": "unknown"}))
         return told
@@ -101,8 +106,8 @@ def _place_of(name: str, noted: Sequence[Note], usual: Site | None) -> Site | No
             places.append((not record.is_over, record.created_at, None))
     if places:
         return max(places, key=lambda place: place[:2])[2]
-    cluster, is_a_part, _ = name.rpartition("-exec-")
-    return _place_of(cluster, noted, usual) if is_a_part else usual
+    derived = re.fullmatch(r"(.+)(-exec-.*|\.\d{8}-\d{6}-\d{3})", name)  # a command on a cluster, or an earlier run
+    return _place_of(derived[1], noted, usual) if derived else usual
 
 
 def _last_word(note: Note) -> Summary:

@@ -12,7 +12,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from rayrig._base.errors import RayrigError
-from rayrig._base.host.output import CHUNK_BYTES
+from rayrig._base.host.output import our_input
 from rayrig._base.model.failure import CLUSTER_FAILED
 from rayrig._base.say import say, warn
 from rayrig._base.units import count
@@ -109,7 +109,10 @@ def execute(connection: Connection, launch: Launch, cluster: str | None, *, on_t
     if on_terminal:
         status = on_our_terminal(connection, request)
     else:
-        with Session(connection, request, then=_our_input()) as session, _handled(_passing_on(connection, session)):
+        with (
+            Session(connection, request, then=iter(our_input, b"")) as session,
+            _handled(_passing_on(connection, session)),
+        ):
             status = session.wait()
     return _after_fetching(connection, note, status)
 
@@ -219,9 +222,3 @@ def _handled(handler: Callable[[int], None]) -> Iterator[None]:
     finally:
         for number, previous in before.items():
             signal.signal(number, previous)
-
-
-def _our_input() -> Iterator[bytes]:
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])  # in the background, a terminal gives no input
-    while data := os.read(0, CHUNK_BYTES):
-        yield data

@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from rayrig._base.errors import RayrigError
 from rayrig._base.say import say
-from rayrig._base.text import printable
-from rayrig._base.units import MIB, listed
+from rayrig._base.units import MIB
 from rayrig._remote import notes, rsync
 from rayrig._remote.connection import Connection
 from rayrig._remote.messages import Keep, Place, Prepare
@@ -46,10 +45,7 @@ def choose(folder: Path, fetch: Sequence[str]) -> Choice:
             raise
         paths, is_too_large = contents.of(folder, _RULES._replace(is_ignored=is_a_result)), True
         say("leaving behind what --fetch names, since the folder is too large with it")
-    if settings := list(filter(contents.holds_env, paths)):
-        named = listed([printable(str(path.relative_to(folder))) for path in settings])
-        say(f"leaving behind {named}, whose values of env may be secrets; they travel with the settings")
-    return Choice([str(path.relative_to(folder)) for path in paths if path not in settings], is_too_large)
+    return Choice([str(path.relative_to(folder)) for path in paths], is_too_large)
 
 
 def send(connection: Connection, folder: Path, names: list[str], key: str) -> None:

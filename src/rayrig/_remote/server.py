@@ -84,7 +84,8 @@ def _do(request: messages.Request, reply: Reply, command_line: Callable[[list[st
             return _exec(launch, name, detach, reply)
         case messages.Collect(key, patterns):
             copies = [copy for it in records.load_all()[0] if it.id == key for copy in it.copies]
-            reply(messages.Collected(str(snapshots.folder_of(key)), snapshots.results_of(key, patterns), copies))
+            folder, found = snapshots.results_of(key, patterns)
+            reply(messages.Collected(str(folder), found, copies))
         case messages.Bring(key, names):
             archive.pack(snapshots.folder_of(key), names, sys.stdout.buffer)
         case messages.Look(keys):

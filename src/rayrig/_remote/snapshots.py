@@ -2,9 +2,11 @@
 
 snapshots/KEY/sent.json     what the copy held at first
 snapshots/KEY/work/FOLDER   the copy
+
+A copy that its job has left unchanged is pruned. Its empty KEY stays for as long as the run's record, and says that
+there were no results.
 """
 
-import json
 import os
 import re
 import shutil
@@ -23,8 +25,7 @@ from rayrig._transport.folder import results
 DAYS_KEPT = 30
 UNCHANGED_KEPT = 10
 _DAY = 86400
-_VERSION = 1
-_SENT, _WORK, _CHANGED = "sent.json", "work", "changed"
+_WORK, _CHANGED = "work", "changed"
 
 
 def prepare(mirror: str, names: Sequence[str]) -> Path:
@@ -45,8 +46,7 @@ def keep(mirror: str, key: str, folder_name: str) -> Path:
     folder = snapshot / _WORK / (folder_name or _WORK)
     try:
         shutil.copytree(_path("mirrors", mirror) / _WORK, folder, symlinks=True)
-        sent = {"version": _VERSION, "stamps": results.stamps(folder)}
-        files.write_private(snapshot / _SENT, json.dumps(sent).encode())
+        results.note_sent(folder, snapshot)
     except OSError as error:
         _remove(snapshot)
         why = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
@@ -60,8 +60,11 @@ def folder_of(key: str) -> Path:
     raise RayrigError("the job's folder is gone", "Only one that its job has written to is kept for good.")
 
 
-def results_of(key: str, fetch: Sequence[str]) -> results.Results:
-    return results.find(folder_of(key), _sent(key), fetch)
+def results_of(key: str, fetch: Sequence[str]) -> tuple[Path, results.Results]:
+    """The job's folder, and what `--fetch` finds there."""
+    if _is_pruned(snapshot := _path("snapshots", key)):
+        return snapshot, results.Results(unmatched=list(fetch))
+    return (folder := folder_of(key)), results.find(folder, results.sent_to(snapshot), fetch)
 
 
 def forget_old(ends: Mapping[str, float | None]) -> None:
@@ -78,16 +81,23 @@ def forget_old(ends: Mapping[str, float | None]) -> None:
     old = {snapshot for snapshot, at in ended.items() if now - at > DAYS_KEPT * _DAY}
     for place, snapshot in enumerate(sorted(ended, key=ended.__getitem__, reverse=True)):
         if (place >= UNCHANGED_KEPT or snapshot in old) and not _has_changed(snapshot):
+            for part in (_WORK, results.SENT):
+                _remove(snapshot / part)
+        if _is_pruned(snapshot) and snapshot.name not in ends:
             _remove(snapshot)
-    if kept := sum(snapshot.exists() for snapshot in old):
+    if kept := sum((snapshot / _WORK).exists() for snapshot in old):
         say(f"{snapshots} has the results of {count(kept, 'job')} from over {DAYS_KEPT} days ago, for you to remove")
+
+
+def _is_pruned(snapshot: Path) -> bool:
+    return snapshot.is_dir() and not any(snapshot.iterdir())
 
 
 def _has_changed(snapshot: Path) -> bool:
     """A yes is kept, since results may be many files."""
     with passed_over(OSError, RayrigError):
         if not (snapshot / _CHANGED).exists():
-            if not results.changed(folder_of(snapshot.name), _sent(snapshot.name)):
+            if not results.changed(folder_of(snapshot.name), results.sent_to(snapshot)):
                 return False
             (snapshot / _CHANGED).touch()
     return True
@@ -105,14 +115,6 @@ def _path(kind: str, key: str) -> Path:
     if not re.fullmatch(r"[0-9a-f]{16}", key):
         raise RayrigError(f"{key!r} is not the name of one of the {kind}")
     return _root(kind) / key
-
-
-def _sent(key: str) -> dict[str, str]:
-    try:
-        sent: dict[str, str] = json.loads((_path("snapshots", key) / _SENT).read_bytes())["stamps"]
-    except (OSError, ValueError, KeyError) as error:
-        raise RayrigError(f"cannot read what the job was sent: {error}") from None
-    return sent
 
 
 def _remove(path: Path) -> None:

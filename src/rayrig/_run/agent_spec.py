@@ -88,6 +88,7 @@ class AgentSpec(Launch, frozen=True, kw_only=True):
             name=self.name,
             settings=self.settings,
             joins=self.joins,
+            only_for=self.only_for,
             role="holder" if self.role == "exec_session" else "worker",
             label=label,
             placement=replace(placement, rank=None, hosts=(), host_grants={}, remote_starts={}, notices=()),

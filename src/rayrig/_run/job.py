@@ -2,6 +2,7 @@
 
 from typing import Literal, NamedTuple
 
+from rayrig._run.outcome import Reason
 from rayrig._run.record import Attempt
 
 
@@ -12,6 +13,7 @@ class JobState(NamedTuple):
     news: str = ""  # for the user, who is shown each change; when the phase is unknown, why
     attempt: int = 0  # how often it has been requeued
     outcome: Attempt = Attempt()  # once it is over. Without a reason, its script has exited by itself
+    killed_for: Reason | None = None  # why the scheduler has killed the attempt before this one, if it has said
     is_held: bool = False  # in the queue, because a node has failed to start it
     lost_host: str = ""  # that of its script, without which it goes on
     earlier: tuple[Attempt, ...] = ()  # once it is over, where its head could not write our record

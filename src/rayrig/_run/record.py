@@ -38,6 +38,7 @@ class Route(Struct, frozen=True, kw_only=True):
     logins: tuple[str, ...] = ()  # all hosts, as ssh knows them
     start_agent: tuple[str, ...] = ()  # the command that starts an agent on the head
     preamble: str | None = None  # what that command reads first: the lines of --setup
+    job_log: str | None = None  # the job's stderr, where a scheduler writes why it kills the job
     details: dict[str, str] = {}  # a scheduler's own
 
     @property
@@ -164,9 +165,12 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
         ours = {name: getattr(self, name) for name in ("id", "name", "created_at", "folder", "commit", "settings")}
         return replace(by_head, **ours, route=self.route.without_secrets if self.route.details else by_head.route)
 
-    def requeued(self, attempt: int) -> "ClusterRecord":
-        """The scheduler's signal for that is the one for cancelling, so the head could not tell."""
-        silent: Reason = "node-lost" if self.state == "running" else "unknown"
+    def requeued(self, attempt: int, killed_for: Reason | None = None) -> "ClusterRecord":
+        """The record once its job is back in the queue. `killed_for` explains a head that has said nothing.
+
+        A scheduler requeues with the signal that it cancels with, so a head that says `cancelled` was preempted.
+        """
+        silent: Reason = killed_for or ("node-lost" if self.state == "running" else "unknown")
         reason: Reason = "preempted" if self.reason == "cancelled" else self.reason or silent
         kept = ("id", "name", "provider", "created_at", "command", "fingerprint", "folder", "commit", "settings")
         return ClusterRecord(

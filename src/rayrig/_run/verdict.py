@@ -18,7 +18,7 @@ def settled(record: ClusterRecord, job: JobState) -> ClusterRecord:
     if job.attempt > record.attempt and has_had_its_say:
         if record.within:
             return record.ended(None, reason="preempted")
-        record = record.requeued(job.attempt)
+        record = record.requeued(job.attempt, job.killed_for)
     if job.phase != "over":
         return record
     told = job.outcome

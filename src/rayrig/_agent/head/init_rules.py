@@ -48,6 +48,12 @@ def wanted(
     return Wanted(replace(config, sizes=sizes, resources=resources, masks=masks), tuple(settled), tuple(warnings))
 
 
+def within_reach(request: InitRequest, size: NodeSize, *, nodes: int, most_nodes: int) -> tuple[str, ...]:
+    """The arguments that ask for more CPUs or GPUs than the cluster has now, but no more than it may grow to."""
+    each = {"num_cpus": size.cpus, "num_gpus": len(size.gpus)}
+    return tuple(it for it in each if nodes * each[it] < request.config.sizes.get(it, 0) <= most_nodes * each[it])
+
+
 def step(request: InitRequest, config: RayConfig, present: RayConfig, users: Users, *, nodes: int) -> Step:
     """For a driver of the run's own command. Ray is never restarted under anyone."""
     # Two programs that each ask for two CPUs have four on stock Ray.

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 
+from msgspec.structs import replace
+
 from rayrig._agent.head import init_rules
 from rayrig._agent.node.dashboard import Dashboard
 from rayrig._agent.node.ray_node import Node
@@ -61,9 +63,14 @@ class InitServer:
             return InitAnswer(refusal=f"{narrowed.warning}. A mask can only narrow them.")
         counts = [len(it.share.gpus[: self._agent.settings.gpus]) for it in nodes if it.share]
         most_gpus = sum(counts) if self._agent.spec.placement.divided else max(counts)
+        most_nodes = self._agent.settings.max_nodes or 0
+        later = init_rules.within_reach(request, node.launched, nodes=len(nodes), most_nodes=most_nodes)
+        sizes = {name: amount for name, amount in request.config.sizes.items() if name not in later}
+        request = replace(request, config=replace(request.config, sizes=sizes))
         config, settled, warnings = init_rules.wanted(
             request, self._agent.settings, node.launched, narrowed, nodes=len(nodes), most_gpus=most_gpus
         )
+        settled += later
         if request.dashboard_port:
             settled, warnings = (*settled, "dashboard_port"), (*warnings, *await self._open(request.dashboard_port))
         step = await self._step(request, config, len(nodes))
@@ -77,7 +84,7 @@ class InitServer:
         elif step == "cannot":
             if refusal := init_rules.refusal(request, config):
                 return InitAnswer(refusal=refusal)
-            settled = ("dashboard_port",)
+            settled = ("dashboard_port", *later)
             warnings = (*warnings, *([init_rules.mask_is_not_heeded(config)] if config.masks else []))
             warnings += tuple(f"{name} does not reach Ray's daemons, which are up already" for name in config.environ)
         elif config != node.config and not request.names_an_address:

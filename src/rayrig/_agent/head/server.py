@@ -165,6 +165,8 @@ class HeadServer:
                 member.report(status)
             case messages.Checked() | messages.HealthCheck():
                 self._decide(events.Answered(member, message))
+            case Trouble(failure, fatal=False):
+                self._decide(events.Disturbed(member, failure))
             case Trouble(failure) | messages.RayIsDown(failure):
                 self._decide(events.Lost(member, failure, stays=isinstance(message, messages.RayIsDown)))
             case Stacks():

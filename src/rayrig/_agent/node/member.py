@@ -24,6 +24,8 @@ class Membership:
     ) -> None:
         self._agent, self._node, self.send, self._send_log = agent, node, send, send_log
         self._running: asyncio.Task[None] | None = None
+        cause = "the process that forks Ray's workers was killed, and its workers with it"
+        node.ray.on_workers_lost = lambda: send(messages.Trouble(agent.failure(cause), fatal=False))
 
     def run(self, ray: Coroutine[Any, Any, None]) -> None:
         """Start this node's Ray and report on it, in the place of any earlier start."""

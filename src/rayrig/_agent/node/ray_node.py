@@ -117,7 +117,9 @@ class Node:
         python = interpreter.at(config.python, environ) if config.python else self.python
         if self._watching:
             self._watching.cancel()
-        self.config = replace(config, sizes={}, resources={}, masks={}) if self._spec.joins else config
+        self.config = replace(config, masks={}) if self._spec.role == "driver" else config
+        if self._spec.joins and not self._spec.only_for:  # its user has given it a size of its own
+            self.config = replace(self.config, sizes={}, resources={})
         self.ray_python = python
         self.ray.relaunch(python.path, changed(environ, self.encryption))
 
@@ -187,14 +189,12 @@ class Node:
         self._head_address = host_of(head) if head else address
         for_node = self._variables(self._this, size.gpus) | {ATTEMPT: str(attempt), RUN: settings.name or cluster}
         may_detect = share.of == 1 and not self._spec.joins and settings.gpus is None
-        earlier = self._up
+        earlier, gpu_count = self._up, min(len(size.gpus), self.config.sizes.get("num_gpus", len(size.gpus)))
         node_spec = NodeSpec(
             address=address,
             head=head,
             cpus=size.cpus,
-            gpus=None
-            if may_detect and not (inspection.real_vendor or gpus)
-            else min(len(size.gpus), self.config.sizes.get("num_gpus", len(size.gpus))),
+            gpus=None if may_detect and not (inspection.real_vendor or gpus) else gpu_count,
             gpu_types=type_names(size.gpus),
             nvidia_model=size.gpus[0].model if type_names(size.gpus) and size.gpus[0].vendor == "nvidia" else None,
             memory=size.memory - size.object_store,
@@ -215,7 +215,7 @@ class Node:
             memory_limit=memory_limit,
             watch_idleness=bool(settings.idle),
             max_nodes=settings.max_nodes or 0 if self._spec.placement.node_provider else 0,
-            one_more={**self.launched.resources, **settings.resources},
+            one_more={**size.resources, "GPU": gpu_count, **self.config.resources, **settings.resources},
             start_concurrency=max(1, min(size.cpus, self._limits.cpus, _MOST_WORKERS_STARTING)),
         )
         up = self._up = await self.ray.start(node_spec)

@@ -35,6 +35,7 @@ class RayProcess:
         self._users: asyncio.Future[Users] | None = None
         self.on_down: Callable[[Failure], None] = agent.fail
         self.on_news: Callable[[Demand | node.Drained], None] = lambda _: None
+        self.on_workers_lost: Callable[[], None] = lambda: None
         self.on_gcs_up: Callable[[str], None] = lambda _: None
         self.on_dashboard_down: Callable[[], None] = lambda: None
         self._child: Child | StepProcess | None = None
@@ -148,6 +149,8 @@ class RayProcess:
                     self.on_news(event)
                 case node.DashboardDown():
                     self.on_dashboard_down()
+                case node.WorkersLost():
+                    self.on_workers_lost()
                 case node.Remark(text):
                     self._agent.console.say(text)
                 case Users() if self._users and not self._users.done():

@@ -45,6 +45,14 @@ class Lost:
 
 
 @dataclass
+class Disturbed:
+    """A node has lost some of its workers through no fault of the program's. Its Ray goes on."""
+
+    member: Member
+    failure: Failure
+
+
+@dataclass
 class Came:
     client: Watch
 
@@ -215,7 +223,7 @@ class Gathered:
     asker: object
 
 
-_OfNodes = Joined | Unstarted | GcsUp | Started | Lost | Answered | Demand | Delivered
+_OfNodes = Joined | Unstarted | GcsUp | Started | Lost | Disturbed | Answered | Demand | Delivered
 _OfTheCommand = Reconfigured | CommandEnded | StacksShown | AttemptStopped
 _OfTheSize = AskedToGiveBack | Drained | Shrunk | JobSubmitted | JobOver
 Event = _OfNodes | _OfTheCommand | _OfTheSize | Came | Left | Stop | StopProgram | Gather | JobNews | Tick

@@ -150,6 +150,8 @@ class Policy:
                 self.members.starting.discard(member)
             case events.Lost(member, failure, stays=stays):
                 yield from self._lose(member, failure, now, stays=stays)
+            case events.Disturbed(member, failure) if member.up:
+                yield from self._excuse_the_command(failure, f"warning: {failure}", now)
             case events.Reconfigured(config) if self.phase == Phase.RUN:
                 yield from self._change_config(Reconfigure(config), now)
             case events.CommandEnded(outcome) if self.phase in (Phase.RUN, Phase.RECONFIGURE):
@@ -380,13 +382,23 @@ class Policy:
             yield events.StartNode(member)  # as a spare, which ends what is left of its Ray
 
     def _lose_an_added_node(self, member: Member, failure: Failure, now: float) -> Iterator[Action]:
-        """The cluster goes on without it. But if the command fails of that, the fault is not its own."""
-        if was_at_work := bool(member.up and not member.join.driver_only):
-            self._last_loss = (failure, now)
-            yield events.Say(f"a node has left: {failure}")
+        was_at_work = member.up and not member.join.driver_only
         yield from self._scale_up.note_loss(member, str(failure), now)
         yield self._dismiss(member)
-        if was_at_work and self.phase == Phase.JUDGE:
+        if not was_at_work:
+            return
+        if self.members.hoped_for < self._fewest and self.phase in (Phase.START, Phase.RUN, Phase.RECONFIGURE):
+            yield from self._do_without(failure, now)  # it had made up for one of the job's own nodes
+        else:
+            yield from self._excuse_the_command(failure, f"a node has left: {failure}", now)
+
+    def _excuse_the_command(self, failure: Failure, news: str, now: float) -> Iterator[Action]:
+        """The cluster goes on after this failure. But if the command fails of it, the fault is not its own."""
+        is_news = not self._last_loss or self._last_loss[0] != failure or now > self._last_loss[1] + _NEWS_SECONDS
+        self._last_loss = (failure, now)
+        if is_news:
+            yield events.Say(news)
+        if self.phase == Phase.JUDGE:
             yield from self._end_for(failure, now)
 
     def _lose_all(self, late: list[Member], cause: str, remedy: str, now: float) -> Iterator[Action]:

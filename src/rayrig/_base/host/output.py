@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -78,3 +79,12 @@ class GrowingFile:
             opened = self._path.open("rb", buffering=0)
             if self._files.setdefault(os.fstat(opened.fileno()).st_ino, opened) is not opened:
                 opened.close()
+
+
+def our_input() -> bytes:
+    """The next piece of our stdin, or none at its end. This is for a thread, since it blocks a signal there."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTTIN])  # in the background, a terminal gives no input
+    try:
+        return os.read(0, CHUNK_BYTES)
+    except OSError:
+        return b""

@@ -120,6 +120,11 @@ class DashboardDown:
 
 
 @dataclass
+class WorkersLost:
+    """A fork server has died, and the workers that it had forked with it. Ray itself goes on."""
+
+
+@dataclass
 class NodeDown:
     cause: str
     log_tail: str = ""
@@ -154,7 +159,7 @@ class Demand:
 
 
 NodeOrder = NodeSpec | StartDashboard | CountUsers | Notice | Drain | StopGrowing
-NodeEvent = GcsUp | NodeUp | NodeDown | DashboardDown | Demand | Users | Remark | Drained
+NodeEvent = GcsUp | NodeUp | NodeDown | WorkersLost | DashboardDown | Demand | Users | Remark | Drained
 
 
 def line_of(message: NodeOrder | NodeEvent) -> bytes:

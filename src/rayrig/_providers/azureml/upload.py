@@ -13,7 +13,6 @@ import msgspec
 import rayrig
 from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._base.host.files import tail
-from rayrig._base.say import say
 from rayrig._base.text import printable
 from rayrig._base.units import MIB, listed
 from rayrig._providers.azureml.manifest import FOLDER, MANIFEST_FILE, Manifest
@@ -32,10 +31,7 @@ def chosen_files(folder: Path, is_ignored: Callable[[Path], bool]) -> list[Path]
         return path.name in (".amlignore", FOLDER) or is_ignored(path)
 
     rules = contents.Rules(LARGEST_FOLDER, 10_000, _REMEDY, is_left_out, follows_links=True)
-    files = list(filter(os.path.isfile, contents.of(folder, rules)))
-    if settings := list(filter(contents.holds_env, files)):
-        say(f"leaving behind {_names(settings, folder)}, whose values of env may be secrets; they travel encrypted")
-    return [path for path in files if path not in settings]
+    return list(filter(os.path.isfile, contents.of(folder, rules)))
 
 
 def check_input(name: str, folder: Path, is_ignored: Callable[[Path], bool]) -> None:

@@ -7,11 +7,12 @@ import shlex
 import signal
 import time
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from rayrig._base.errors import USAGE_STATUS, NoAnswerError, RayrigError
-from rayrig._base.host import commands
+from rayrig._base.host import commands, files
 from rayrig._base.host.processes import shell_status
 from rayrig._base.log import passed_over
 from rayrig._base.model.failure import CLUSTER_FAILED, TIME_LIMIT_REACHED
@@ -69,7 +70,18 @@ class Slurm(Scheduler):
             return [JobState("unknown", error.message)] * len(routes)
         jobs = [(None if route.site == here else route.site, route.job_id or "") for route in routes]
         known = {site: _states_on(site, [job for on, job in jobs if on == site]) for site in dict(jobs)}
-        return [known[site][job] for site, job in jobs]
+        return [self._explained(known[site][job], route) for (site, job), route in zip(jobs, routes, strict=True)]
+
+    def killed_for(self, route: Route) -> Reason | None:
+        return killed_for(files.tail(Path(route.job_log), 1 << 14), route.job_id or "") if route.job_log else None
+
+    def _explained(self, job: JobState, route: Route) -> JobState:
+        """Under OverMemoryKill a job's state is a plain FAILED, as it is when someone has killed the head."""
+        was_killed = job.phase == "over" and not job.outcome.reason and job.outcome.exit_status == 128 + signal.SIGKILL
+        reason = self.killed_for(route) if was_killed or job.attempt else None
+        if was_killed and reason == "out-of-memory":
+            return job._replace(outcome=replace(job.outcome, reason=reason))
+        return job._replace(killed_for=reason)
 
     def cancel(self, route: Route, signal: str | None = None) -> None:
         _ask("scancel", *_where(route), *(["--batch", f"--signal={signal}"] if signal else []), route.job_id or "")
@@ -192,6 +204,15 @@ def parse_states(text: str) -> dict[str, JobState]:
     of_both = r"^ *([0-9]+)\|([A-Z_]+)[^|\n]*\|([0-9]{1,5}(?::[0-9]{1,3})?)\|([^|\n]*)"
     row = of_both + r"(?:\|([0-9]{1,9})\|(.*?)(?:\|([^|\s]*)\|([^|\s]*) *)?)?$"
     return {job: _state(*fields) for job, *fields in re.findall(row, text, re.MULTILINE)}
+
+
+def killed_for(stderr: bytes, job: str) -> Reason | None:
+    """What slurmstepd has written into the job's stderr since the last attempt was up."""
+    since = re.split(r"rayrig: \S+ is up in ", stderr.decode(errors="replace"))[-1]
+    if re.search(rf"error: StepId={re.escape(job)}\.\w+ exceeded (virtual )?memory limit", since):
+        return "out-of-memory"
+    was_requeued = re.search(rf"error: \*\*\* JOB {re.escape(job)} ON .* DUE TO (JOB REQUEUE|PREEMPTION)", since)
+    return "preempted" if was_requeued else None
 
 
 def _state(state: str, code: str, end: str, restarts: str, why: str, batch_host: str, nodes: str) -> JobState:

@@ -41,6 +41,11 @@ def bind(path: str) -> socket.socket:
     return listener
 
 
+def take_over(listener: socket.socket) -> None:
+    """Become the process that a caller sees at this socket, so that it can tell when we are paused."""
+    listener.listen(1024)
+
+
 def serve(
     listener: socket.socket,
     accepts: Callable[[Request], bool] = lambda _: True,
@@ -52,6 +57,7 @@ def serve(
     If `accepts` closes the listener, it ends with its last fork.
     """
     seconds = idle[0]
+    take_over(listener)
     woken, waker = socket.socketpair()
     waker.setblocking(False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -120,7 +126,7 @@ def _accept(
             size, streams, *_ = socket.recv_fds(proxy, 4, 3)
             with proxy.makefile("rb") as body:
                 request = Request(*marshal.loads(body.read(int.from_bytes(size, "big"))))
-            if accepts(request):
+            if not _has_hung_up(proxy) and accepts(request):
                 unless_accepted.pop_all()
                 return proxy, request, streams
         except BranchedError:
@@ -131,6 +137,13 @@ def _accept(
         if listener.fileno() >= 0:
             _tell(proxy, 0)  # another server may do
     return None
+
+
+def _has_hung_up(proxy: socket.socket) -> bool:
+    """One that gave up on us while we were paused has run its script itself."""
+    with selectors.PollSelector() as selector:
+        selector.register(proxy, selectors.EVENT_READ)
+        return bool(selector.select(0))
 
 
 def _fork() -> int | None:

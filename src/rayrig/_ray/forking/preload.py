@@ -55,10 +55,12 @@ class Server:
         return verdict
 
     def run(self) -> NoReturn:
+        forkserver.take_over(self._listener)
         self._load_what_all_workers_do()
         try:
             request = self._serve()
         except forkserver.BranchedError:
+            forkserver.take_over(self._listener)
             if not self._load_hidden("torch", READ_BY_LIBRARIES):
                 os._exit(0)  # the socket's file stays, so that no worker has it tried again
             request = self._serve()

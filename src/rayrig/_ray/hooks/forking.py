@@ -61,6 +61,12 @@ def ask_for_a_spare(worker: Any) -> None:
             job.ask("start_a_spare", job_id, worker.core_worker.get_current_runtime_env())
 
 
+def tell_of_a_lost_server() -> None:
+    """Its workers have died with it, so a failure of the program may follow that is not the program's own."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        job.ask("note_a_lost_server")
+
+
 def _is_customized() -> bool:
     """By code of the user's that expects to run in each new process, before any library. Debian's own does not."""
     files = (getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize"))

@@ -45,7 +45,7 @@ def enter(job: str | None = None) -> None:
 
 
 def ask(*question: str) -> Any:
-    """The node's desk; see `_ray/jobs.py`."""
+    """Put a question to this node's job server; see `_ray/jobs.py`."""
     with socket.socket(socket.AF_UNIX) as node, node.makefile("rb") as answer:
         node.settimeout(300)
         node.connect(os.environ[JOB_SERVER])

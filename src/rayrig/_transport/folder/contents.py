@@ -43,7 +43,7 @@ class TooLargeError(RayrigError):
 
 
 def of(folder: Path, rules: Rules) -> list[Path]:
-    """Its files and folders. It says which secrets stay behind."""
+    """The files and folders that travel. It says which stay behind because they may hold secrets."""
     paths, secrets, size = [], list[Path](), 0
     for path in _walk(folder, rules, frozenset(it.resolve() for it in files.state_folders()), secrets):
         paths.append(path)
@@ -54,7 +54,10 @@ def of(folder: Path, rules: Rules) -> list[Path]:
     if secrets:
         names = listed([printable(str(path.relative_to(folder))) for path in secrets])
         say(f"leaving behind what may hold secrets: {names}; --env passes a value on")
-    return paths
+    if settings := list(filter(holds_env, paths)):
+        names = listed([printable(str(path.relative_to(folder))) for path in settings])
+        say(f"leaving behind {names}, whose values of env may be secrets; they travel with the settings")
+    return [path for path in paths if path not in settings]
 
 
 def fingerprint(folder: Path) -> str:

@@ -10,9 +10,20 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from rayrig._base import codec
+from rayrig._base.errors import RayrigError
+from rayrig._base.host import files
 from rayrig._transport.folder import patterns
 
 Stamps = Mapping[str, str]  # by the name of each file: text that differs once it has been written to
+SENT = "sent.json"
+
+
+class _Sent(Struct):
+    """The stored form of a copy's first stamps."""
+
+    stamps: dict[str, str]
+    version: int = 1
 
 
 class Written(NamedTuple):
@@ -36,6 +47,19 @@ class Results(Struct, frozen=True, kw_only=True):
 
 def stamps(folder: Path) -> dict[str, str]:
     return {name: _stamp(it) for name, it in entries(folder) if _is_a_leaf(folder / name, it)}
+
+
+def note_sent(folder: Path, beside: Path) -> None:
+    """Store what a fresh copy holds, so that what its job writes can be told from it."""
+    files.write_private(beside / SENT, codec.line(_Sent(stamps(folder))))
+
+
+def sent_to(beside: Path) -> Stamps:
+    try:
+        sent: _Sent = codec.decode((beside / SENT).read_bytes(), _Sent)
+    except (OSError, ValueError) as error:
+        raise RayrigError(f"cannot read what the job was sent: {error}") from None
+    return sent.stamps
 
 
 def changed(folder: Path, sent: Stamps) -> list[str]:
@@ -71,8 +95,8 @@ def has_changed_since(folder: Path, pattern: str, moment: float) -> bool:
     top = Path(*itertools.takewhile(lambda part: not patterns.has_wildcards(part), Path(pattern).parts))
     try:
         below = entries(folder / top, f"{top}/") if (folder / top).is_dir() else [(str(top), (folder / top).stat())]
-        files = (it for name, it in below if patterns.names(pattern, name) and not stat.S_ISDIR(it.st_mode))
-        return any(it.st_ctime >= moment for it in files)
+        found = (it for name, it in below if patterns.names(pattern, name) and not stat.S_ISDIR(it.st_mode))
+        return any(it.st_ctime >= moment for it in found)
     except OSError:
         return False
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import io
-import json
 import os
 import shutil
 import tarfile
@@ -22,7 +21,7 @@ from rayrig._run.agent_spec import AgentSpec, Shell, WorkingFolder
 from rayrig._transport.folder import contents, results
 from rayrig._transport.stdio.link import Link
 
-_WORK, _SENT = "work", "sent.json"  # in a host's copy
+_WORK = "work"  # in a host's copy
 _RULES = contents.Rules(500 * MIB, 100_000, "Start from a smaller folder, or from one that the hosts share.")
 
 
@@ -78,7 +77,7 @@ def entered(spec: AgentSpec, receive: Callable[[], Iterator[bytes]], host: str) 
         yield
         return
     copy = Path(folder.copy)
-    if not (files.is_ours(copy) and (copy / _SENT).exists()):  # an agent that is started again finds its copy
+    if not (files.is_ours(copy) and (copy / results.SENT).exists()):  # an agent that is started again finds its copy
         _make_copy(receive(), copy)
     os.chdir(copy / _WORK)
     try:
@@ -107,9 +106,9 @@ def path_of_copy(folder: WorkingFolder) -> str:
 def kept_copy(folder: WorkingFolder) -> tuple[Path, results.Stamps] | None:
     """This host's copy and what it held at first, if the job has written to it."""
     copy = Path(folder.copy or "")
-    if not (files.is_ours(copy) and (copy / _SENT).exists()):
+    if not (files.is_ours(copy) and (copy / results.SENT).exists()):
         return None
-    sent = json.loads((copy / _SENT).read_bytes())["stamps"]
+    sent = results.sent_to(copy)
     return (copy / _WORK, sent) if results.changed(copy / _WORK, sent) else None
 
 
@@ -130,7 +129,7 @@ def _make_copy(chunks: Iterator[bytes], copy: Path) -> None:
         raise RayrigError(f"cannot create {copy} for the working folder: {error.strerror}") from None
     try:
         _unpack(chunks, copy / _WORK)
-        (copy / _SENT).write_text(json.dumps({"version": 1, "stamps": results.stamps(copy / _WORK)}))
+        results.note_sent(copy / _WORK, copy)
     except BaseException:
         shutil.rmtree(copy, ignore_errors=True)
         raise
