@@ -10,7 +10,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 from support.world import TIMES
@@ -192,6 +192,7 @@ STEPS = [
 
 
 @settings(max_examples=300 * TIMES, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@example(1, [(it, 0) for it in ("start", "kill_the_head", "end_the_script", "down")])
 @given(st.integers(0, 3), st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 3)), min_size=8, max_size=40))
 def test_a_run_goes_again_just_when_it_is_owed_that_and_nothing_is_held_for_ever(monkeypatch, restarts, steps):
     monkeypatch.setattr(schedulers, "named", lambda name: Site.latest)

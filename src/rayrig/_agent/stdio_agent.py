@@ -1,4 +1,4 @@
-"""An agent at the far end of a link: events go out on stdout, and orders come in on stdin."""
+"""An agent that another program has started through a link: events go out on stdout, and orders come in on stdin."""
 
 import os
 import queue
@@ -42,6 +42,8 @@ from rayrig._transport.stdio.messages import (
 
 
 class LinkConsole(Console):
+    """The console of an agent that another program has started, and that talks to it over stdin and stdout."""
+
     def __init__(self) -> None:
         self._orders, self.events = os.fdopen(os.dup(0), "rb"), os.dup(1)
         self._writing = threading.Lock()

@@ -29,7 +29,7 @@ _LINK_LOST = "The link is lost. What runs there ends as soon as it notices."
 
 
 class HeadLostError(ClusterError):
-    """Or the link to it, though nobody has told it to end."""
+    """The head has gone, or the link to it has, though nobody has told it to end."""
 
 
 class AgentGroup:

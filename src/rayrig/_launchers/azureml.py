@@ -41,7 +41,10 @@ def plan_of(job: AzureJob, cluster: ClusterRecord | None) -> Plan:
 
 
 class _Workers:
-    """Of a cluster that is up, or of a head here. That starts with the first node, so no limit runs in the queue."""
+    """The plan for a job whose nodes all join a head that is outside Azure ML.
+
+    A head that we start here waits for the first node, so that its time limit does not run in the queue.
+    """
 
     def __init__(self, job: AzureJob, submitted: Submitted, cluster: ClusterRecord | None) -> None:
         self._job, self._submitted, self._cluster = job, submitted, cluster

@@ -51,7 +51,7 @@ _HOSTS_TOLD = 64  # a tag holds 5,000 characters
 
 
 class JobConsole(Console):
-    """Azure ML joins stdout and stderr, so the submitter tells our lines by their mark."""
+    """The console of an agent in an Azure ML job. That joins stdout and stderr, so our lines carry a mark."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -103,6 +103,8 @@ def _failed(manifest: Manifest, error: RayrigError) -> int:
 
 
 class _Node:
+    """Gets this node's part and the cluster's token from the job, and then runs an agent."""
+
     def __init__(self, manifest: Manifest, links: dict[str, str]) -> None:
         self._manifest, self._links = manifest, links
         self._tracking = Tracking.of_this_job(os.environ)

@@ -22,6 +22,8 @@ from rayrig._transport.folder import collecting
 
 
 class Direct:
+    """The plan for nodes that we can start agents on ourselves, without a queue."""
+
     def __init__(
         self,
         spec: AgentSpec,

@@ -23,6 +23,8 @@ _OF_ONE_TASK = re.compile(r"PBS_(NODENUM|TASKNUM|MOMPORT)|NCPUS|SGE_(JOB_SPOOL_D
 
 
 class Shells(NamedTuple):
+    """The commands that reach each host of a job."""
+
     first: Shell | None = None  # if we are not on the first host ourselves
     others: tuple[Shell, ...] = ()
     on_head: tuple[str, ...] = ()  # how a later command gets there

@@ -10,6 +10,8 @@ from rayrig._run.record import ClusterRecord
 
 @dataclass(frozen=True, kw_only=True)
 class Started:
+    """A run that goes on in the background, and the ways to wait for it and to let it go."""
+
     record: ClusterRecord | None  # None: we are a worker of someone else's cluster
     environ: Changes | None = None  # what a driver needs, if it can use a node on this host
     wait: Callable[[], int] = lambda: 0  # for its exit status, where we get one
@@ -17,6 +19,8 @@ class Started:
 
 
 class Plan(Protocol):
+    """One way to carry out a launch: describe it, run it to its end, or start it and return."""
+
     def describe(self) -> str: ...
 
     def run(self) -> int:

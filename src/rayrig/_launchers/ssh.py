@@ -28,7 +28,7 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
 
 
 class _Resuming:
-    """A head sees to the restarts, but for the one after its own loss."""
+    """The plan for a run over ssh that goes on from another host when its head is lost."""
 
     def __init__(self, launch: Launch, hosts: list[str]) -> None:
         self._launch, self._hosts = launch, hosts

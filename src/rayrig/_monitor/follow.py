@@ -173,7 +173,7 @@ class Follower:
 
 
 class LostSightError(RayrigError):
-    """Which is no reason to cancel the job."""
+    """Nothing has been known of a run for too long. That is no reason to cancel its job."""
 
 
 def show(seen: RunStatus, *, to_the_end: bool) -> RunStatus:

@@ -24,6 +24,8 @@ _HEADS_AT_ONCE = 32
 
 
 class RunStatus(NamedTuple):
+    """A run's record, together with what its head and its scheduler have just said."""
+
     record: ClusterRecord
     status: ClusterStatus | None = None  # if its head answered
     trouble: UnreachableError | None = None  # why it did not

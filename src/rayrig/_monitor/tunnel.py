@@ -24,6 +24,8 @@ from rayrig._transport.tcp.relay import relay
 
 
 class Tunnel:
+    """A port on this machine that leads to a cluster's dashboard."""
+
     def __init__(self, record: ClusterRecord, port: int | None, *, only_print: bool) -> None:
         assert record.dashboard_port
         self._record, self._only_print = record, only_print

@@ -18,6 +18,8 @@ Provider = Callable[[Mapping[str, str]], Placement | None]
 
 
 class _Scheduler(Protocol):
+    """What a module has to offer for its scheduler's jobs to be detected."""
+
     def in_job(self, environ: Mapping[str, str]) -> bool: ...
     def detect(self, environ: Mapping[str, str]) -> Placement | None: ...
 

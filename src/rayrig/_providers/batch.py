@@ -25,6 +25,8 @@ _OF_THIS_HOST = re.compile(r"[A-Z]+_VISIBLE_DEVICES|_RAYRIG.*")
 
 
 class BatchJob(Submission):
+    """A submission that is a shell script. Each scheduler adds its heading and its way of sending it."""
+
     title: str  # the scheduler's
     of_an_outer_job: re.Pattern[str]  # variables that would mislead the new one
     outlives_rayrig = False  # the script, which then has the last word

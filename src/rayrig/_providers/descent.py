@@ -23,12 +23,16 @@ _DAEMONS = {
 
 
 class Ancestor(NamedTuple):
+    """One of the processes above ours."""
+
     name: str
     environ: Mapping[str, str] | None = None  # the one it started with; None for another user's
     is_shell: bool = False
 
 
 class Descent:
+    """The processes above ours, which show the scheduler and the launcher that have started it."""
+
     def __init__(self, line: Sequence[Ancestor]) -> None:
         """The line runs from ourselves upwards."""
         self.scheduler: str | None = None  # whose daemon is the nearest

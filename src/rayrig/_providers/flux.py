@@ -17,17 +17,23 @@ _JOB_IDENTITY = ("FLUX_JOB_ID_PATH", "FLUX_ENCLOSING_ID", "FLUX_JOB_ID")  # an i
 
 
 class _Alike(msgspec.Struct):
+    """Some hosts that have the same resources, in Flux's JSON."""
+
     rank: str
     children: dict[str, str]
 
 
 class _Execution(msgspec.Struct):
+    """The hosts and the end of a Flux instance, in its JSON."""
+
     R_lite: list[_Alike]
     nodelist: list[str]  # in the order of their ranks
     expiration: float = 0
 
 
 class _Resources(msgspec.Struct):
+    """The part of Flux's resource set that we read."""
+
     execution: _Execution
 
 

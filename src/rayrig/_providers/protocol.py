@@ -39,7 +39,10 @@ class Submission(Protocol):
 
 
 class Scheduler(Protocol):
-    """The defaults suit one whose jobs share our state folder, and keep their record and output there themselves."""
+    """Submits jobs from outside, and reports on them and cancels them.
+
+    The defaults suit one whose jobs share our state folder, and keep their record and output there themselves.
+    """
 
     shares_our_files: bool = True
     kills_outright: bool = False  # a job that it cancels gets no signal first, so its head is asked to stop

@@ -35,6 +35,8 @@ _NOT_TO_EXPORT = re.compile(
 
 
 class QsubJob(BatchJob):
+    """A batch job that is submitted with qsub."""
+
     outlives_rayrig = True
     prefix: str  # of its directives
     ours_to_set: re.Pattern[str]

@@ -1,5 +1,5 @@
 """All that knows Ray's insides.
 
-`environment` is used by agents and imports no Ray. `node` is the process that runs Ray's daemons.
-`hooks` and `boot` run inside Ray's own processes and the user's.
+`environment` and `interpreter` are used by agents, and import no Ray. `node` is the process that runs Ray's daemons,
+with the help of `daemons`, `demand` and `forking`. `hooks` and `boot` run inside Ray's own processes and the user's.
 """

@@ -27,6 +27,8 @@ exec {python} "$@"
 
 
 class Python(Struct, frozen=True, kw_only=True):
+    """One Python interpreter, and the Ray that it has."""
+
     path: str
     version: str
     folders: list[str]  # where it finds packages

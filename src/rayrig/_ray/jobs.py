@@ -54,6 +54,8 @@ class JobServer(socketserver.ThreadingUnixStreamServer):
 
 
 class _Handler(socketserver.StreamRequestHandler):
+    """Answers one question of a worker's."""
+
     server: JobServer
 
     def handle(self) -> None:

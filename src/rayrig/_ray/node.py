@@ -60,6 +60,8 @@ _ASKING_FOR_A_REPORT = re.compile(rb"An unexpected system state has occurred\..*
 
 
 class _NodeProcess:
+    """Starts one node's Ray, watches its daemons, and carries out the agent's orders."""
+
     def __init__(self, agent: socket.socket, spec: NodeSpec, fork_server: str | None) -> None:
         self._agent, self._spec, self._forks = agent, spec, bool(fork_server)
         self._sending = threading.Lock()

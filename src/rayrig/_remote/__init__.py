@@ -1,4 +1,4 @@
-"""`--via`: rayrig itself at the far end of one ssh connection.
+"""`--via`: a command on a laptop that is carried out by rayrig on a login host, over one ssh connection.
 
-`far` and `snapshots` run on the login host. The rest runs on the laptop, which may have neither Ray nor Linux.
+`server` and `snapshots` run on the login host. The rest runs on the laptop, which may have neither Ray nor Linux.
 """

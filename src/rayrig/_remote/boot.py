@@ -1,4 +1,4 @@
-"""From any login shell to the far rayrig. The script comes on stdin, so no setting is in a command line."""
+"""From any login shell to the remote server. The script comes on stdin, so no setting is in a command line."""
 
 import os
 import shlex

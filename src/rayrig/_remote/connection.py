@@ -31,13 +31,15 @@ _CLEAN_UP = 'read -r _; ssh -F /dev/null -S "$0/ssh" -O exit host; rm -rf "$0"'
 
 
 class LostError(RayrigError):
-    """The connection, which says nothing of the job."""
+    """The connection is lost, which says nothing of the job."""
 
     def __init__(self, message: str, remedy: str = "") -> None:
         super().__init__(message, remedy, status=CLUSTER_FAILED)
 
 
 class Connection(NamedTuple):
+    """An open ssh connection to a login host, over which commands can be run."""
+
     site: Site
     socket: str
     scratch: Path  # private, and gone with the connection

@@ -26,7 +26,7 @@ _SUBMITTING_SECONDS = 3600  # at most, between a note and its record
 
 
 class Hosts(contextlib.ExitStack):
-    """Each is logged in to once, and only when it is needed."""
+    """The login hosts that a command needs. Each is logged in to once, at its first use."""
 
     def __init__(self) -> None:
         super().__init__()

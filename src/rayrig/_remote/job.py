@@ -125,7 +125,7 @@ def execute_detached(connection: Connection, launch: Launch, cluster: str | None
 
 
 class _Orders:
-    """The far side's input. While it is entered, Ctrl-C and SIGTERM cancel the job, and a second waits for no end."""
+    """The remote server's input. While this is entered, Ctrl-C and SIGTERM cancel the job, and a second one exits."""
 
     def __init__(self, name: str) -> None:
         self._name, self._lines = name, queue.SimpleQueue[bytes]()

@@ -21,7 +21,7 @@ _ONE_RELEASE = "Install one release of rayrig on both hosts."
 
 
 class Message(Struct, frozen=True, tag=True):
-    pass
+    """A request to the remote server, or one of its answers."""
 
 
 class Prepare(Message, frozen=True):
@@ -40,25 +40,35 @@ class Keep(Message, frozen=True):
 
 
 class Describe(Message, frozen=True):
+    """Print what this launch would do."""
+
     launch: str
 
 
 class Start(Message, frozen=True):
+    """Carry out this launch, and follow it until it is queued, is up or has ended."""
+
     launch: str
     until: Literal["queued", "up", "end"]
 
 
 class Exec(Message, frozen=True):
+    """Run a command on a cluster that is up."""
+
     launch: str
     cluster: str | None
     detach: bool
 
 
 class Follow(Message, frozen=True):
+    """Show a run's output until it has ended."""
+
     name: str | None
 
 
 class Collect(Message, frozen=True):
+    """List the results in a snapshot that these patterns name."""
+
     key: str
     patterns: tuple[str, ...]
 
@@ -71,67 +81,85 @@ class Bring(Message, frozen=True):
 
 
 class Look(Message, frozen=True):
+    """Say what has become of these runs."""
+
     keys: list[str] | None  # None: all runs
 
 
 class Samples(Message, frozen=True):
+    """Write out a run's sample file."""
+
     name: str | None
 
 
 class Dashboard(Message, frozen=True):
+    """Open a tunnel to a cluster's dashboard."""
+
     name: str | None
 
 
 class Command(Message, frozen=True):
-    """Any other use of rayrig's command line."""
+    """Run rayrig's command line with these arguments."""
 
     arguments: list[str]
 
 
 class Hello(Message, frozen=True):
-    """On both streams. What came before it is the login shell's."""
+    """The remote server has started. It says so on both streams, and what came before is the login shell's."""
 
     pid: int
 
 
 class Place(Message, frozen=True):
+    """The folder that a Prepare or a Keep has made."""
+
     folder: str
     rsync: str
 
 
 class Begun(Message, frozen=True):
-    """There is a job from now on."""
+    """The launch has been submitted, so there is a job from now on."""
 
 
 class Seen(Message, frozen=True):
+    """The state in which a Start, a Follow or an Exec has left the run."""
+
     record: ClusterRecord  # without its secrets
     summary: Summary
 
 
 class Runs(Message, frozen=True):
+    """The answer to a Look."""
+
     summaries: dict[str, Summary]  # by key
 
 
 class Collected(Message, frozen=True):
+    """The answer to a Collect."""
+
     folder: str
     results: Results
     copies: list[str]  # of the snapshot on further hosts, which the job has written to
 
 
 class Listening(Message, frozen=True):
+    """The login host's port that leads to the dashboard."""
+
     name: str
     port: int
     has_tokens: bool
 
 
 class Failed(Message, frozen=True):
+    """The request has ended with this error."""
+
     message: str
     remedy: str
     status: int
 
 
 class Exited(Message, frozen=True):
-    """ssh's own status would not tell a command's 255 from a lost connection."""
+    """The request has ended with this status. That of ssh would not tell a command's 255 from a lost connection."""
 
     status: int
 
@@ -142,6 +170,8 @@ Answer = Hello | Place | Begun | Seen | Runs | Collected | Listening | Last
 
 
 class Envelope(Struct, frozen=True):
+    """One request, as it is sent."""
+
     request: Request
     mark: str | None  # that answers begin with; a terminal gets none
     version: int = VERSION
@@ -190,7 +220,7 @@ def _answer(line: bytes) -> Answer:
     try:
         answer: Answer = codec.decode(line, Answer)
     except ValueError as error:
-        raise RayrigError(f"cannot read an answer of the far rayrig ({error})", _ONE_RELEASE) from None
+        raise RayrigError(f"cannot read an answer of the remote rayrig ({error})", _ONE_RELEASE) from None
     return answer
 
 

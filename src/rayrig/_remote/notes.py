@@ -28,6 +28,8 @@ class Site(Struct, frozen=True):
 
 
 class Note(Struct, frozen=True, kw_only=True):
+    """What the laptop remembers of one run behind a login host."""
+
     version: int = NOTE_VERSION
     key: str
     name: str
@@ -37,7 +39,7 @@ class Note(Struct, frozen=True, kw_only=True):
     fetch: tuple[str, ...] = ()
     held_back_results: bool = False  # for their size
     is_exec: bool = False
-    summary: dict[str, Any] | None = None  # the far side's last word
+    summary: dict[str, Any] | None = None  # the login host's last word
 
     @property
     def has_ended(self) -> bool:

@@ -29,6 +29,8 @@ _TURN_SECONDS = 1800
 
 
 class Choice(NamedTuple):
+    """The paths of the working folder that are to be sent."""
+
     names: list[str]
     holds_back_results: bool
 

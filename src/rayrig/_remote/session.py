@@ -1,4 +1,4 @@
-"""The laptop's end of one request to the far rayrig."""
+"""The laptop's end of one request to the remote server."""
 
 import contextlib
 import itertools
@@ -29,11 +29,11 @@ _STDOUT = Outlet(1)
 
 
 class RefusedError(RayrigError):
-    """The far rayrig's own word, so nothing is in doubt."""
+    """The remote server has refused the request, so nothing is in doubt."""
 
 
 class Session:
-    """The far side's output is passed on while we wait for an answer."""
+    """One request to the remote server. Its output is passed on while we wait for an answer."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Session:
     ) -> None:
         """`then` is its further input."""
         self._connection, self._host, mark = connection, connection.site.host, os.urandom(8).hex()
-        self.pid: int | None = None  # the far rayrig's
+        self.pid: int | None = None  # the remote server's
         pipe, argv = subprocess.PIPE, connection.command(boot.FROM_STDIN)
         self._ssh = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True)
         assert self._ssh.stdout and self._ssh.stderr
@@ -139,7 +139,7 @@ def ask(connection: Connection, request: Request, kind: type[Kind]) -> Kind:
 
 
 def on_our_terminal(connection: Connection, request: Request) -> int:
-    """ssh lends it to the far side, with its size and every key."""
+    """ssh lends it to the remote server, with its size and every key."""
     path = f"/tmp/rayrig-{os.urandom(8).hex()}"
     run_plainly(connection, [*boot.INTO_A_FILE, path], boot.script(connection.site, Envelope(request, None)))
     with subprocess.Popen(connection.command([*boot.FROM_A_FILE, path], terminal=True)) as ssh:

@@ -45,6 +45,8 @@ class Shell(Struct, frozen=True, kw_only=True):
 
 
 class WorkingFolder(Struct, frozen=True, kw_only=True):
+    """The user's folder, and how a host can tell whether it shares it."""
+
     path: str
     marker: str | None = None  # a file that shows there if the folder is shared
     fingerprint: str | None = None  # of its files, where no marker can be written

@@ -4,12 +4,14 @@ import enum
 
 
 class Phase(str, enum.Enum):
-    """A node goes from INSPECT through MEET and START to RUN. The head's policy follows the whole cluster:
+    """How far a node or a whole cluster has got.
 
-    MEET -> CHECK -> START -> RUN -> ENDED    CHECK is there only with restarts or spares
-    RUN -> RESHAPE -> RUN                     the command wants a Ray with other settings
-    RUN -> JUDGE                              the command has failed, perhaps because a node has
-    RUN or JUDGE -> STOP -> CHECK             the attempt is cut short, and the next may use these nodes
+    A worker goes from INSPECT through MEET and START to RUN. The head has the phase of its policy:
+
+    INSPECT -> MEET -> CHECK -> START -> RUN    CHECK is there only with restarts or spares
+    RUN -> RECONFIGURE -> RUN                   the command wants a Ray with other settings
+    RUN -> JUDGE                                the command has failed, perhaps because a node has
+    RUN or JUDGE -> STOP -> CHECK               the attempt is cut short, and the next may use these nodes
 
     Each phase can lead to ENDED, and that to no other.
     """

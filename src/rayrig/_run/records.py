@@ -42,6 +42,8 @@ class UnwritableError(RayrigError):
 
 
 class _Versioned(msgspec.Struct):
+    """The one field that a record of any release has."""
+
     version: int
 
 

@@ -24,6 +24,8 @@ _decode = msgspec.json.Decoder(SampleLine).decode
 
 
 class _Versioned(msgspec.Struct):
+    """The fields that tell the version of a sample file."""
+
     line: Literal["rayrig-samples"]
     version: int
 
@@ -33,7 +35,7 @@ def path_of(cluster: str) -> Path:
 
 
 class Writer:
-    """In a thread of its own: a full or hanging home folder costs samples, and never stalls the head."""
+    """Appends samples in a thread, so that a full or hanging home folder costs samples and never stalls the head."""
 
     def __init__(self, cluster: str) -> None:
         self._cluster = cluster

@@ -24,8 +24,8 @@ def end(record: ClusterRecord, outcome: Outcome | None, *, is_provisional: bool 
 
 
 def cancel(record: ClusterRecord) -> ClusterRecord:
-    """Keep a run whose attempt has ended from going again, since its user has ended it."""
-    return records.update(record, lambda it: replace(it, is_cancelled=True) if it.state == "ended" else it)
+    """Keep a run from going again, since its user has ended it. Its head may be dead, and unable to say so."""
+    return records.update(record, lambda it: replace(it, is_cancelled=True))
 
 
 def forget(record: ClusterRecord) -> ClusterRecord:

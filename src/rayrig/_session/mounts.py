@@ -65,7 +65,7 @@ def _passed_on(method: str) -> Callable[..., Any]:
 
 
 class _Mounted(fs.FileSystemHandler):  # type: ignore[misc]
-    """The local disk on the job's nodes. On any other machine, each operation is a task on one of them."""
+    """A file system that is the local disk on the job's nodes. Elsewhere, each operation is a task on one of them."""
 
     def __init__(self, mounts: tuple[str, ...]) -> None:
         self._mounts = mounts
@@ -131,6 +131,8 @@ class _Mounted(fs.FileSystemHandler):  # type: ignore[misc]
 
 
 class _FarFile(io.RawIOBase):
+    """A file on a job's mount, read through tasks."""
+
     def __init__(self, mounted: _Mounted, path: str) -> None:
         self._mounted, self._path, self._at = mounted, path, 0
         self._size: int = mounted.do(lambda _: os.path.getsize(path))
@@ -154,7 +156,7 @@ class _FarFile(io.RawIOBase):
 
 
 class _Parcel(io.BytesIO):
-    """A file is sent whole as it is closed, since mounted storage is slow to append to."""
+    """A file that is sent whole as it is closed, since mounted storage is slow to append to."""
 
     def __init__(self, mounted: _Mounted, path: str, mode: str) -> None:
         self._mounted, self._path, self._mode = mounted, path, mode

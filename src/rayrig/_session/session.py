@@ -24,6 +24,8 @@ _ours: list["Session"] = []  # the one that we have connected this program to, u
 
 
 class Session:
+    """This program's connection to a cluster, and what has to be undone when it ends."""
+
     def __init__(self, record: ClusterRecord) -> None:
         self.record = record
         self.address = record.ray_address or ""  # for ray.init: Ray's own, or that of Ray Client

@@ -21,6 +21,8 @@ _DIAL_SECONDS = 20
 
 
 class Watcher:
+    """Keeps this program's channel to the head open in a thread, and passes the head's news on to the program."""
+
     def __init__(self, record: ClusterRecord, *, owner: bool) -> None:
         self._record, self._owner = record, owner
         self.program = os.urandom(8).hex()

@@ -25,6 +25,8 @@ _SHORTEST_PERIOD = 2
 
 
 class Accounting:
+    """Adds up the GPU time that the nodes report, and turns their last reports into the cluster's status."""
+
     def __init__(
         self,
         name: str,

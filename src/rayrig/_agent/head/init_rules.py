@@ -1,4 +1,4 @@
-"""What the head does about a driver's wish. On stock Ray, `ray.init()` would have started a cluster just so."""
+"""What the head does about a driver's `ray.init()`, which on stock Ray would have started a cluster to order."""
 
 from typing import Literal, NamedTuple
 
@@ -14,6 +14,8 @@ Step = Literal["join", "restart", "own Ray", "cannot"]
 
 
 class Wanted(NamedTuple):
+    """The Ray configuration that a request comes to, once the flags have had their say."""
+
     config: RayConfig  # without what would change nothing
     settled: tuple[str, ...]
     warnings: tuple[str, ...]
@@ -76,7 +78,7 @@ def is_part_of(config: RayConfig, present: RayConfig) -> bool:
 
 
 def refusal(request: InitRequest, config: RayConfig) -> str | None:
-    """For a shape that the cluster cannot take on, as it stays or is in use."""
+    """Why a cluster that stays or is in use cannot serve a driver with this config, if it cannot."""
     if config.python:
         return (
             f"{config.python} has another version of Python or Ray than this cluster, which others may be using. "

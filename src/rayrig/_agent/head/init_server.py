@@ -22,6 +22,8 @@ _REQUEST_SECONDS = 60
 
 
 class InitServer:
+    """Answers each driver's `ray.init()`: join the cluster, wait while its Ray restarts, or start a Ray of your own."""
+
     def __init__(
         self,
         agent: Agent,

@@ -1,6 +1,6 @@
 """The policy's events and actions as entries of the run's log.
 
-An entry has all of its event's fields, so that the log can be replayed into a policy. Left out are a shape, whose
+An entry has all of its event's fields, so that the log can be replayed into a policy. Left out are a Ray config, whose
 variables may be secrets, and the lines that a failure quotes from other logs. Of the events that come all the time,
 only those are kept that have had an effect.
 """

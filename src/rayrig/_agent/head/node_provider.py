@@ -19,6 +19,8 @@ _ANSWER_SECONDS = 120  # a busy scheduler is slow, and a submission that is cut 
 
 
 class NodeProvider:
+    """Carries out the policy's scaling actions as calls to the scheduler, and reports their results as events."""
+
     def __init__(self, agent: Agent, scheduler_client: SchedulerClient, decide: Callable[[events.Event], None]) -> None:
         self._agent, self._spec, self._scheduler_client, self._decide = agent, agent.spec, scheduler_client, decide
         self._one_at_a_time = asyncio.Lock()

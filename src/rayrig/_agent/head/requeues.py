@@ -10,7 +10,10 @@ from rayrig._run.record import ClusterRecord
 
 
 class Requeues:
-    """A script of the user's own may have more to do than our command, so there we forbid one less readily."""
+    """Allows the scheduler's own requeues while restarts are left, and forbids them once the run has ended for good.
+
+    A script of the user's own may have more to do than our command, so there we forbid one less readily.
+    """
 
     def __init__(self, agent: Agent, record: ClusterRecord, scheduler_client: SchedulerClient, clock: Clock) -> None:
         self._agent, self._scheduler_client, self._clock = agent, scheduler_client, clock

@@ -310,7 +310,7 @@ class Head(Role):
         agent, node, attempt, is_first = self._agent, self._node, self._policy.attempt, not self._environ
         assert node
         self._remark()
-        # Later attempts start with the same, though Ray is by then in the shape that the command has asked for.
+        # Later attempts start with the same, though Ray by then has the config that the command has asked for.
         self._environ = (self._environ or changed(os.environ, node.changes)) | {ATTEMPT: str(attempt)}
         self._note = command_environ.note_of_the_head(self._environ, node.python, agent.scratch)
         self._note_nodes()

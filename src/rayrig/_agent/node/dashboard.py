@@ -21,6 +21,8 @@ _REFUSAL = b"HTTP/1.0 401 Unauthorized\r\n\r\nThis dashboard belongs to another 
 
 
 class Dashboard:
+    """The head's port for Ray's dashboard, which starts the real one at its owner's first call."""
+
     def __init__(self, settings: Settings, start: Callable[[int], None], has_tokens: Callable[[], bool]) -> None:
         self._settings, self._start, self._has_tokens = settings, start, has_tokens
         self.has_run = False
@@ -66,7 +68,7 @@ class Dashboard:
 
 
 class Gateway:
-    """On every other node: a port on loopback that leads to the head's dashboard, for Ray's state API."""
+    """A port on a worker's loopback that leads to the head's dashboard, for Ray's state API."""
 
     def __init__(self, settings: Settings, head: Contact, port_on_head: int) -> None:
         self._head = head

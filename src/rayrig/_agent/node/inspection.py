@@ -23,6 +23,8 @@ from rayrig._transport.tcp.messages import Baseline, Join, Share
 
 
 class Findings(NamedTuple):
+    """What the preflight has found on this node's GPUs."""
+
     faults: tuple[str, ...]
     is_memory_held: bool  # the one fault that may pass in a moment
     gpus: tuple[Gpu, ...]  # those that are there
@@ -30,6 +32,8 @@ class Findings(NamedTuple):
 
 
 class Inspection:
+    """This host's GPUs and versions: what it tells the head of them, which it holds, and whether they are sound."""
+
     def __init__(self, spec: AgentSpec, environ: Mapping[str, str], python: Python) -> None:
         self._spec, self._settings, self._environ = spec, spec.settings, environ
         self._python = python

@@ -32,7 +32,7 @@ def collect(scratch: Path, most_bytes: int) -> Iterator[LogFile]:
 
 
 class LogFolder:
-    """Written by one thread at a time, since it may be in a slow home folder."""
+    """The folder that takes the nodes' logs. One thread at a time writes to it, since it may be slow."""
 
     def __init__(self, cluster: str, path: str | None = None) -> None:
         self._cluster, self._named = cluster, path

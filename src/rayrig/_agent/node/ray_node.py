@@ -43,6 +43,8 @@ ATTEMPT, RUN = "RAYRIG_ATTEMPT", "RAYRIG_RUN"
 
 
 class Node:
+    """Runs Ray on this host's share of the cluster, and knows the variables that programs need to use it."""
+
     def __init__(self, agent: Agent) -> None:
         spec = agent.spec
         self._agent, self._spec, self._settings = agent, spec, agent.settings

@@ -25,7 +25,7 @@ _ANSWER_SECONDS = 30
 
 
 class RayProcess:
-    """It starts at once, so that Ray is imported while the agents meet."""
+    """The child process that runs this node's Ray daemons. It starts at once, to import Ray while the agents meet."""
 
     def __init__(self, agent: Agent, python: str, environ: Mapping[str, str]) -> None:
         self._agent, self._python, self._environ = agent, python, environ

@@ -15,7 +15,10 @@ _OF_THE_SERVICE = ("logs", "user_logs", "system_logs", "azureml-logs", ".azureml
 
 
 class RunFiles:
-    """Each node has a folder of its own within the run's, which is in the state folder unless that will not last."""
+    """Moves the files that a run has left on this node to where they last.
+
+    Each node has a folder of its own within the run's, which is in the state folder unless that will not last.
+    """
 
     def __init__(self, spec: AgentSpec, host: str, scratch: Path) -> None:
         self._host, self._scratch, self._is_head = host, scratch, spec.role == "head"

@@ -23,7 +23,7 @@ _SAMPLES_TO_FLAG = 3
 
 
 class Sampler:
-    """On every node."""
+    """Measures this node's GPUs again and again, and notes who has reserved each."""
 
     def __init__(self, host: str, address: str, size: NodeSize, scratch: Path) -> None:
         root, identifier = system_root(), holders.Identifier()

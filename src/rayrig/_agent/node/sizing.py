@@ -20,6 +20,8 @@ _THREADS_PER_WORKER = 25
 
 
 class Sized(NamedTuple):
+    """A node's size, and the warnings that go with it."""
+
     size: NodeSize
     warnings: list[str]
 

@@ -17,7 +17,7 @@ _TIME_FOR_A_HANDLER = 10
 
 
 class Clock:
-    """A cluster's own time limit, the scheduler's, preemption, and idleness."""
+    """Decides when an attempt ends for its time limit, for preemption or for idleness, and when it is warned."""
 
     def __init__(self, spec: AgentSpec, host: str, now: float) -> None:
         self._settings, self._host = spec.settings, host

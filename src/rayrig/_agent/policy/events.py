@@ -27,17 +27,23 @@ from rayrig._transport.tcp.messages import (
 
 @dataclass
 class Joined:
+    """A node's agent has connected and introduced itself."""
+
     member: Member
 
 
 @dataclass
 class Started:
+    """A node's Ray is up."""
+
     member: Member
     up: Up
 
 
 @dataclass
 class Lost:
+    """A node has failed, or its connection has closed."""
+
     member: Member
     failure: Failure
     is_gone: bool = False  # it cannot even be asked for its logs
@@ -54,16 +60,22 @@ class Disturbed:
 
 @dataclass
 class Came:
+    """A client has connected, such as `exec`, `status` or an attached program."""
+
     client: Watch
 
 
 @dataclass
 class Left:
+    """A client has disconnected."""
+
     client: Watch
 
 
 @dataclass
 class Gather:
+    """Someone wants every node's logs, stacks or files, and will wait that long."""
+
     asker: object
     request: SendLogs | SendStacks | KeepFiles
     seconds: float
@@ -71,23 +83,31 @@ class Gather:
 
 @dataclass
 class Delivered:
+    """A node has sent what a Gather has asked for."""
+
     member: Member
     request: type
 
 
 @dataclass
 class Answered:
+    """A node has answered the preflight or a health check."""
+
     member: Member
     answer: Checked | HealthCheck
 
 
 @dataclass
 class CommandEnded:
+    """The user's command has exited."""
+
     outcome: Outcome
 
 
 @dataclass
 class StacksShown:
+    """The stacks of a stalled command have been shown, so it can now be ended."""
+
     outcome: Outcome
 
 
@@ -105,22 +125,30 @@ class Reconfigured:
 
 @dataclass
 class Tick:
+    """Time has passed. One comes four times a second."""
+
     output: object = None  # it differs whenever the command has written
 
 
 @dataclass
 class AskedToGiveBack:
+    """A user wants this node returned to the scheduler."""
+
     asker: Watch
     host: str
 
 
 @dataclass
 class Shrunk:
+    """The scheduler has answered a Shrink."""
+
     trouble: str | None = None
 
 
 @dataclass
 class JobSubmitted:
+    """The job that an AddNodes has asked for is in the queue."""
+
     launch: str
     job: str
     nodes: int
@@ -128,7 +156,7 @@ class JobSubmitted:
 
 @dataclass
 class JobOver:
-    """Or refused, before all of its nodes had come."""
+    """A job for more nodes has ended or was refused, before all of its nodes had come."""
 
     launch: str
     why: str
@@ -136,54 +164,70 @@ class JobOver:
 
 @dataclass
 class AddNodes:
+    """Submit a job whose nodes join the cluster."""
+
     launch: str
     nodes: int
 
 
 @dataclass
 class LookAtJobs:
+    """Ask whether any of these jobs for more nodes has ended."""
+
     launches: tuple[str, ...]
 
 
 @dataclass
 class CancelJobs:
+    """Cancel these queued jobs for more nodes."""
+
     launches: tuple[str, ...]
 
 
 @dataclass
 class Shrink:
+    """Take these nodes out of a running job."""
+
     job: str
     nodes: tuple[str, ...]  # that it gives back
 
 
 @dataclass
 class GaveBack:
+    """Tell the user that these nodes are returned, and stop counting their hours."""
+
     names: tuple[str, ...]
 
 
 @dataclass
 class StartNode:
+    """Start Ray on this node. A spare is told to run none."""
+
     member: Member
 
 
 @dataclass
 class Send:
+    """Send this message to a node or a client."""
+
     to: Member | Watch
     message: Message
 
 
 @dataclass
 class Run:
-    """The cluster is up."""
+    """Start the command, since the cluster is up."""
 
 
 @dataclass
 class RunOn:
-    """It is up again, in its new shape."""
+    """Let the command go on, since Ray is up again in its new configuration."""
 
 
 @dataclass
 class Say:
+    """Show this line to the user."""
+
     text: str
 
 
@@ -196,30 +240,34 @@ class Warn:
 
 @dataclass
 class Requeue:
-    """The grace time is over, and the command still runs."""
+    """Ask for a requeue now, since the grace time is almost over and the command still runs."""
 
 
 @dataclass
 class ShowStacks:
+    """Gather and show the stacks of a stalled command."""
+
     outcome: Outcome
 
 
 @dataclass
 class StopAttempt:
-    """It is cut short, and the nodes in hand may do for another."""
+    """Stop the command and keep its logs, so that another attempt can follow on the nodes in hand."""
 
     outcome: Outcome
 
 
 @dataclass
 class RunAgain:
-    """They do."""
+    """Record that the next attempt begins on the nodes that the job already holds."""
 
     last: Outcome
 
 
 @dataclass
 class Gathered:
+    """Wake whoever has asked for a Gather, since all nodes have answered or the time is over."""
+
     asker: object
 
 

@@ -9,12 +9,16 @@ from rayrig._agent.policy.members import Member, Members
 
 
 class _Wait(NamedTuple):
+    """One Gather that is under way."""
+
     request: type
     awaited: set[Member]
     deadline: float
 
 
 class Gatherings:
+    """Sends a request to every node, and says when all have answered or the time is over."""
+
     def __init__(self, members: Members) -> None:
         self._members = members
         self._waits: dict[object, _Wait] = {}

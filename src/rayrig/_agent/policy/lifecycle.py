@@ -1,7 +1,15 @@
-"""What the head does about each event. It has no clock, socket or process, so tests drive it through any order.
+"""What the head does about each event, from the meeting of its nodes to the end of its last attempt on them.
 
-`Phase` draws its states. It begins further attempts on the nodes in hand. When those will not do, it ends, and
-`_run/recovery.py` decides what follows.
+Nodes join, fail and answer in any order, and a command often fails of a dead node before the news of that death has
+come. Handlers that acted on sockets and timers would have more orders than any lab could try. So the policy has no
+clock, socket or process: it is given one event and the time, and returns actions. Tests drive it through any order.
+
+A lost node goes this way. The head's server sees its socket close, and tells us `Lost`. `_lose` takes it out, and
+`_do_without` brings in a spare or carries on if --min-nodes allows. Otherwise `_cut_short` has the command stopped
+(STOP), `_check` asks the nodes that are left and recalls the lost one (CHECK), and `_choose` begins the next attempt
+(START). If those nodes will not do, the policy returns an Outcome, and `_run/recovery.py` decides on a requeue.
+
+`Phase` draws the states.
 """
 
 import math
@@ -307,7 +315,7 @@ class Policy:
 
     def _check(self, now: float) -> Iterator[Action]:
         self._enter(Phase.CHECK, now, at_most=ANSWER_SECONDS)
-        if self._last_outcome:  # each node ends its Ray, and keeps the shape that the command will ask for again
+        if self._last_outcome:  # each node ends its Ray, and keeps the config that the command will ask for
             reconfigure = self._reconfigure or Reconfigure(RayConfig())
             yield from (events.Send(member, reconfigure) for member in self.members.present.values())
         yield from self._preflight.open()

@@ -9,6 +9,8 @@ from rayrig._transport.tcp.messages import Check, Checked, Share
 
 
 class Preflight:
+    """Checks the job's nodes before an attempt, and chooses those that it will run on."""
+
     def __init__(self, members: Members) -> None:
         self._members = members
         self.awaited: set[Member] = set()

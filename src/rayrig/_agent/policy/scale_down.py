@@ -22,6 +22,8 @@ _TIDYING_SECONDS = 2  # for a dismissed agent, before the scheduler kills what i
 
 
 class ScaleDown:
+    """Decides which nodes leave the cluster, and takes each through its steps until the scheduler has it back."""
+
     def __init__(self, spec: AgentSpec, members: Members, dismiss: Callable[[Member], Action]) -> None:
         self._settings, self._placement = spec.settings, spec.placement
         self._members, self._dismiss = members, dismiss

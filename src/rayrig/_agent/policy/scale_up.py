@@ -1,4 +1,10 @@
-"""The part of the policy that asks for more nodes while work waits, and stops asking when it no longer does."""
+"""The part of the policy that asks for more nodes while work waits, and stops asking when it no longer does.
+
+A queue may take hours, demand comes and goes in seconds, and a scheduler is shared by all of a site's users. Asking
+for each shortage at once would flood it, and would bring nodes that are idle when they come. So a shortage has to last
+before we submit, and a surplus twice as long before we cancel. Each cancellation doubles that patience. Nodes that are
+on their way count as had, and a new node is on trial until it has done some work.
+"""
 
 import hashlib
 import math
@@ -23,6 +29,8 @@ _TRIAL_SECONDS = 120
 
 @dataclass
 class _Job:
+    """A job for more nodes, from its submission until they have all come."""
+
     nodes: int  # that have yet to come
     is_submitted: bool = False
     has_started: bool = False
@@ -30,6 +38,8 @@ class _Job:
 
 
 class ScaleUp:
+    """Decides when to submit a job for more nodes, and when to cancel one that is still queued."""
+
     def __init__(self, spec: AgentSpec, members: Members) -> None:
         self._spec, self._members = spec, members
         self._most = (spec.settings.max_nodes or 0) if spec.placement.node_provider else 0

@@ -20,7 +20,7 @@ _LONGEST_TICK = 5
 
 
 class Stall:
-    """A command that has written nothing for too long."""
+    """Ends a command that has written nothing for too long."""
 
     def __init__(self, limit: float | None, host: str) -> None:
         self._limit, self._host = limit or math.inf, host
@@ -38,7 +38,7 @@ class Stall:
 
 
 class Impossible:
-    """A request that no node can meet ends the programs that are blocked on it. The others are warned."""
+    """Ends the programs that are blocked on a request that no node can meet, and warns the others."""
 
     def __init__(self, spec: AgentSpec, host: str) -> None:
         self._spec, self._host = spec, host
@@ -78,7 +78,7 @@ class Impossible:
 
 
 class Starved:
-    """A request that waits while nothing changes gets a line: what it needs may be held by those who wait for it."""
+    """Warns of a request that waits while nothing changes, since those who wait for it may hold what it needs."""
 
     def __init__(self) -> None:
         self._waiting: list[Pending] = []

@@ -12,6 +12,8 @@ from rayrig._transport.stdio.messages import Event, Order
 
 
 class Console:
+    """Shows an agent's messages on stderr, for one that runs in the user's own terminal or batch script."""
+
     def say(self, text: str) -> None:
         say.say(text)
 

@@ -28,7 +28,7 @@ _Place = tuple[str, int, int]
 
 
 class HeadStep:
-    """The agent's end."""
+    """The head's connection to its host's task in the step, through which it starts the process that runs Ray."""
 
     def __init__(self, run: str, scratch: Path) -> None:
         self.network: dict[str, str] = {}  # the variables that the step has brought

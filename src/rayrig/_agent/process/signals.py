@@ -35,6 +35,8 @@ def handled_by(handler: Callable[[int], object], *further: signal.Signals) -> It
 
 
 class Signals:
+    """Decides which of the signals that we hear of the command has had already, and passes on the others."""
+
     def __init__(
         self, heard: Callable[[int], None], pass_on: Callable[[int], None], supervisor_gone: Callable[[], None]
     ) -> None:

@@ -22,6 +22,8 @@ _MOST_IN_A_PIPE = 1 << 20
 
 
 class Streams:
+    """The pipes or the terminal between the command and us, and the threads that copy through them."""
+
     def __init__(self) -> None:
         self.tails: dict[int, bytearray] = {}  # the ends of what was relayed, by stream
         self._theirs: dict[int, int] = {}

@@ -17,6 +17,8 @@ _PARTING_SECONDS = 2  # for a helper that ends with its stdin
 
 
 class Child:
+    """A process that we have started, whose exit can be awaited."""
+
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         self.process = process
         self.exited = asyncio.Event()
@@ -53,7 +55,7 @@ class Child:
 
 
 class Children:
-    """For a process that adopts orphans, so that one place reaps them all."""
+    """The children of a process that adopts orphans, so that one place reaps them all."""
 
     def __init__(self) -> None:
         self._running: dict[int, Child] = {}

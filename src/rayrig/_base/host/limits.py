@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 
 class Limits(NamedTuple):
+    """The CPUs, memory and threads that this process may use."""
+
     cpus: int
     memory: int
     shared_memory: int | None = None  # free in /dev/shm

@@ -12,6 +12,8 @@ _DEEPEST = 32
 
 
 class Living(NamedTuple):
+    """What /proc says of a process that has not exited."""
+
     name: str
     parent: int
     started: int  # clock ticks after the boot

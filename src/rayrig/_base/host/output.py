@@ -55,7 +55,7 @@ def write_all(handle: int, data: bytes) -> None:
 
 
 class GrowingFile:
-    """It is held open, so that it can be read to its end even if it is deleted."""
+    """A file that another process appends to. It is held open, so it can be read to its end even if it is deleted."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -12,6 +12,8 @@ _FRESH_FOR = 5
 
 
 class Source(Generic[Value]):
+    """A reading that is taken in a thread, so that one which hangs holds nobody up."""
+
     def __init__(self, read: Callable[[], Value], every: float = 0) -> None:
         self._read, self._every = read, every
         self._being_read = threading.Lock()

@@ -20,6 +20,8 @@ SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "tcsh", "csh", "busybox")
 
 
 class HasFileno(Protocol):
+    """An open file or socket."""
+
     def fileno(self) -> int: ...
 
 

@@ -9,6 +9,8 @@ TIME_LIMIT_REACHED = 124
 
 
 class Failure(Struct, frozen=True, kw_only=True):
+    """What has gone wrong, on which host, and what to do about it."""
+
     phase: str  # inspect, meet, check, start or run
     host: str
     cause: str
@@ -22,6 +24,8 @@ class Failure(Struct, frozen=True, kw_only=True):
 
 
 class ClusterError(RayrigError):
+    """An error that carries a Failure."""
+
     def __init__(self, failure: Failure) -> None:
         super().__init__(str(failure), status=failure.status)
         self.failure = failure

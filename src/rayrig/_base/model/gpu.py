@@ -46,6 +46,8 @@ class Hidden(Struct, frozen=True):
 
 
 class Inventory(Struct, frozen=True, kw_only=True):
+    """A machine's GPUs: those that this process may use, and those that it may not."""
+
     gpus: tuple[Gpu, ...] = ()  # usable, in the runtime's order
     reachable: tuple[Gpu, ...] = ()  # all that open, before any mask
     hidden: tuple[Hidden, ...] = ()

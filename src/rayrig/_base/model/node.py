@@ -11,7 +11,7 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryLimit:
-    """One that Ray cannot see, and at which something else would end the job."""
+    """A memory limit that Ray cannot see, and at which something else would end the job."""
 
     size: int
     counted_as: str  # "rss" or "pss", summed over the job's processes, or the folder of a cgroup
@@ -20,6 +20,8 @@ class MemoryLimit:
 
 @dataclass(frozen=True, kw_only=True)
 class NodeSpec:
+    """All that the node process needs in order to start Ray."""
+
     address: str
     head: str | None  # the GCS to join; None starts one
     cpus: int
@@ -50,16 +52,22 @@ class NodeSpec:
 
 @dataclass
 class StartDashboard:
+    """Start Ray's dashboard on this port."""
+
     port: int
 
 
 @dataclass
 class CountUsers:
+    """Say who is using Ray, apart from the process with this id."""
+
     but_for: int  # a driver's pid
 
 
 @dataclass
 class Notice:
+    """Tell Ray Train when the job will end."""
+
     ends_at: float
 
 
@@ -70,6 +78,8 @@ class StopGrowing:
 
 @dataclass
 class Drain:
+    """Have Ray take these nodes out of use."""
+
     node_ids: tuple[str, ...]
     ends_at: float | None = None  # without it, only those that are idle
     as_one: bool = False  # none, unless all
@@ -77,12 +87,16 @@ class Drain:
 
 @dataclass
 class Drained:
+    """Ray's answer to a Drain, with the reason for each node that has to stay."""
+
     node_ids: tuple[str, ...]
     refusals: dict[str, str]  # why each of those stays
 
 
 @dataclass
 class Users:
+    """Who is using Ray, or has used it."""
+
     drivers: int = 0
     has_leftovers: bool = False  # detached actors or placement groups
     has_had_jobs: bool = False  # through Ray's Jobs API
@@ -102,6 +116,8 @@ class GcsUp:
 
 @dataclass
 class NodeUp:
+    """This node's Ray has started."""
+
     node_id: str
     ray_address: str
     client_port: int | None = None
@@ -111,12 +127,14 @@ class NodeUp:
 
 @dataclass
 class Remark:
+    """A line for the user."""
+
     text: str
 
 
 @dataclass
 class DashboardDown:
-    pass
+    """Ray's dashboard has exited, or could not start."""
 
 
 @dataclass
@@ -126,6 +144,8 @@ class WorkersLost:
 
 @dataclass
 class NodeDown:
+    """This node's Ray has died, or could not start."""
+
     cause: str
     log_tail: str = ""
     remedy: str = ""
@@ -135,7 +155,7 @@ class NodeDown:
 
 @dataclass(frozen=True, kw_only=True)
 class Pending:
-    """Requests of one shape that Ray has not placed yet."""
+    """Requests of one kind that Ray has not placed yet."""
 
     request: str
     count: int

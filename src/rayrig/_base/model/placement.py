@@ -39,13 +39,11 @@ class Placement(Struct, frozen=True, kw_only=True):
     head_hint: str | None = None  # rank 0's address, where no file system is shared
     grant: Grant = Grant()
     job_id: str | None = None
-    scheduler: str | None = None  # the one of `_schedulers` that can be asked about the job
+    scheduler: str | None = None  # the one that can be asked about the job
     site: str | None = None  # that scheduler's own name
     ends_at: float | None = None
     attempt: int = 0  # how often the job has been requeued
-    scheduler_client: tuple[
-        str, ...
-    ] = ()  # the command that asks things of the scheduler; see `_agent/process/scheduler_client.py`
+    scheduler_client: tuple[str, ...] = ()  # the command that asks things of the scheduler; see `_run/calls.py`
     node_provider: tuple[str, ...] = ()  # and the one that asks it for more nodes
     can_shrink: bool = False  # the scheduler takes single nodes back
     has_own_hosts: bool = False  # they are made for this job, and nobody else logs in to them

@@ -9,6 +9,8 @@ from rayrig._base.model.gpu import Gpu
 
 
 class NodeSize(Struct, frozen=True, kw_only=True):
+    """The resources that one Ray node offers."""
+
     cpus: int
     memory: int  # with the object store
     object_store: int
@@ -31,7 +33,7 @@ class RayConfig(Struct, frozen=True, kw_only=True):
 
 
 class InitRequest(Struct, frozen=True, kw_only=True):
-    """From `hooks/driver.py`, before it connects."""
+    """What a driver asks of the head in `ray.init()`, before it connects."""
 
     pid: int
     program: str
@@ -42,6 +44,8 @@ class InitRequest(Struct, frozen=True, kw_only=True):
 
 
 class InitAnswer(Struct, frozen=True, kw_only=True):
+    """The head's answer to an InitRequest."""
+
     refusal: str | None = None
     warnings: tuple[str, ...] = ()
     settled: tuple[str, ...] = ()  # the arguments that are honoured, or that a warning names

@@ -83,13 +83,15 @@ class Tally(Struct, array_like=True):
 
 
 class Begin(Struct, tag="rayrig-samples", tag_field="line", kw_only=True):
-    """The first line. A requeued job writes another."""
+    """The first line of a sample file. A requeued job writes another."""
 
     version: int = SAMPLES_VERSION
     cluster: str
 
 
 class SampledGpu(Struct, frozen=True, kw_only=True):
+    """One GPU as the sample file names it."""
+
     index: int
     pci: str
     model: str
@@ -97,6 +99,8 @@ class SampledGpu(Struct, frozen=True, kw_only=True):
 
 
 class NodeSeen(Struct, tag="node", tag_field="line", kw_only=True, omit_defaults=True):
+    """The line that lists a node's GPUs, for the periods that follow."""
+
     host: str
     gpus: tuple[SampledGpu, ...]
     given_back_at: Seconds | None = None
@@ -114,7 +118,7 @@ class Period(Struct, tag="period", tag_field="line", kw_only=True):
 
 
 class End(Struct, tag="end", tag_field="line"):
-    """Missing after a crash."""
+    """The last line of a sample file, which is missing after a crash."""
 
 
 SampleLine = Begin | NodeSeen | Period | End

@@ -13,12 +13,16 @@ _MOST_GROUPS, _MOST_NAMED = 20, 8
 
 
 class Frame(Struct, frozen=True):
+    """One call in a Python stack."""
+
     file: str
     line: int
     function: str
 
 
 class Stack(Struct, frozen=True, kw_only=True):
+    """The Python stacks of one process's threads."""
+
     host: str = ""
     pid: int
     name: str  # a worker's task or actor, or a command line

@@ -33,6 +33,8 @@ class GpuProcess(Struct, frozen=True, kw_only=True):
 
 
 class GpuUse(Struct, frozen=True, kw_only=True):
+    """One GPU: who has reserved it, and what it is doing."""
+
     pci: str
     model: str
     index: int = 0
@@ -55,6 +57,8 @@ class GpuUse(Struct, frozen=True, kw_only=True):
 
 
 class NodeStatus(Struct, frozen=True, kw_only=True):
+    """One node's size, and the use of its GPUs."""
+
     host: str
     address: str
     cpus: int
@@ -66,6 +70,8 @@ class NodeStatus(Struct, frozen=True, kw_only=True):
 
 
 class TypeTotal(Struct, frozen=True, kw_only=True):
+    """The use of all GPUs of one model."""
+
     model: str
     gpus: int
     reserved: float
@@ -82,6 +88,8 @@ class Hours(Struct, frozen=True, kw_only=True):
 
 
 class ClusterStatus(Struct, frozen=True, kw_only=True):
+    """All that `rayrig status` shows of a cluster."""
+
     name: str
     state: str
     totals: tuple[TypeTotal, ...] = ()

@@ -13,11 +13,15 @@ _SHORTEST_RUN = 10  # seconds. Nodes are sampled once a second, which says littl
 
 
 class Saving(Struct, frozen=True):
+    """The GPU-hours that one flag would have saved."""
+
     flag: str
     gpu_hours: float  # at most
 
 
 class Waste:
+    """Adds up, for each flag, the GPU time that it would have saved."""
+
     def __init__(self) -> None:
         self._avoidable: dict[str, float] = defaultdict(float)
         self._held = self._node_seconds = 0.0

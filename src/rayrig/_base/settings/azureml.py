@@ -57,6 +57,8 @@ def _option(kind: Kind, help: str, default: Any = None) -> Any:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class AzureMLSettings:
+    """The settings that only `--on azureml` reads."""
+
     workspace: str | None = _option(
         _WORKSPACE, "The workspace's name, resource id or config.json. Default: the nearest config.json."
     )

@@ -25,6 +25,8 @@ _OWN_PYTHON = Scope(on=("here", *BATCH, "ssh"))
 
 @dataclass(frozen=True, kw_only=True, repr=False)  # no repr: `env` may hold secrets
 class Settings(AzureMLSettings):
+    """Everything that a user can choose about a run."""
+
     on: str = option(
         kinds.text("TARGET"),
         WHERE,

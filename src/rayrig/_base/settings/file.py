@@ -19,6 +19,8 @@ _TOO_DEEP = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[
 
 
 class SettingsFile(NamedTuple):
+    """The values and named targets of one settings file."""
+
     path: Path
     values: dict[str, Any]
     targets: dict[str, dict[str, Any]]

@@ -32,6 +32,8 @@ EVERYWHERE = Scope()
 
 
 class Option(NamedTuple):
+    """The declaration of one setting."""
+
     name: str
     kind: Kind
     group: str

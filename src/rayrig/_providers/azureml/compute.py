@@ -17,6 +17,8 @@ _IDLE_SECONDS = 120
 
 
 class Compute:
+    """The compute cluster that a job is to run on, which may have yet to be created."""
+
     def __init__(self, workspace: Workspace, settings: Settings, nodes: int) -> None:
         """This only reads."""
         self._workspace, self._settings, self._nodes = workspace, settings, nodes

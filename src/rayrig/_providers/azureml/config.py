@@ -22,6 +22,8 @@ _MARKS = re.compile(r"workspace_name|microsoft\.machinelearningservices", re.IGN
 
 
 class Address(NamedTuple):
+    """The names that identify a workspace."""
+
     subscription: str
     group: str
     name: str

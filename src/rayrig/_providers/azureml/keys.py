@@ -11,6 +11,8 @@ _NONCE = 12
 
 
 class KeyPair:
+    """A one-time key pair, from which we share a secret with the holder of another."""
+
     def __init__(self, private: str | None = None) -> None:
         self.private = private or os.urandom(32).hex()
         self._key = X25519PrivateKey.from_private_bytes(bytes.fromhex(self.private))

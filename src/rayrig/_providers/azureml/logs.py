@@ -21,7 +21,7 @@ _TAIL = 1 << 13
 
 
 class Output:
-    """Rank 0's log, piece by piece."""
+    """Reads rank 0's log as it grows."""
 
     def __init__(self) -> None:
         self._read: dict[str, int] = {}  # bytes, by file

@@ -15,7 +15,7 @@ MANIFEST_FILE = "manifest.json"
 
 KIND_TAG = "rayrig.kind"  # batch, interactive or staying
 HEAD_TAG = "rayrig.head"  # from rank 0: its Notice
-ENV_TAG = "rayrig.env"  # to rank 0: the key to the brief's variables, sealed for it
+ENV_TAG = "rayrig.env"  # to rank 0: the key to the manifest's variables, sealed for it
 EXIT_TAG = "rayrig.exit"  # from rank 0: the cluster's exit status
 ENDED_TAG = "rayrig.ended"  # from rank 0: its Attempt
 EARLIER_TAG = "rayrig.earlier.{}"  # from rank 0: its attempts before that one, in as many pieces as it takes
@@ -26,7 +26,7 @@ PRIVATE_KEY = "private_key"  # in the details of a record's route, until its hea
 
 
 class Notice(Struct, frozen=True, kw_only=True):
-    """Where a head's desk is, and whose it is."""
+    """Where a head and its token server listen, and that server's public key."""
 
     host: str
     addresses: tuple[str, ...]
@@ -36,6 +36,8 @@ class Notice(Struct, frozen=True, kw_only=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
+    """The file that tells a job's nodes what to run. It is uploaded with the code."""
+
     launch: Launch
     head_settings: Settings
     job: str

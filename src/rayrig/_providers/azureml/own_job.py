@@ -1,4 +1,4 @@
-"""In a job of the user's own, which brings no secret, the ranks get the token as those of our jobs do: at a desk."""
+"""A token for the ranks of a job of the user's own, which brings no secret. They get it as those of our jobs do."""
 
 import asyncio
 import os

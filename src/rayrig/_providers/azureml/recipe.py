@@ -32,6 +32,8 @@ SECRET_IN_URL = re.compile(r"://[^/\s@]*:[^/\s@]+@|https?://[^/\s@]+@|[?&](sig|[
 
 
 class Recipe(NamedTuple):
+    """The image and the packages of the nodes' environment."""
+
     image: str
     conda: list[str]
     pip: list[str]

@@ -24,21 +24,27 @@ _ON_EVERY_INDEX = "packaging"
 
 
 class NoAnswerError(Exception):
-    """Which says nothing about the packages."""
+    """uv has given no answer, which says nothing about the packages."""
 
 
 class Answer(NamedTuple):
+    """The releases that would be installed, or why none can be."""
+
     versions: dict[str, str]
     problem: str = ""
 
 
 class _Wheel(Struct):
+    """One wheel in uv's lock file."""
+
     name: str = ""
     url: str = ""
     path: str = ""
 
 
 class _Release(Struct):
+    """One package in uv's lock file."""
+
     name: str
     version: str = ""
     wheels: list[_Wheel] = []  # those that fit the nodes
@@ -49,10 +55,14 @@ class _Release(Struct):
 
 
 class _Lock(Struct):
+    """The parts of uv's lock file that we read."""
+
     packages: list[_Release] = []
 
 
 class Resolver:
+    """Runs uv to resolve requirements for the nodes' Python and platform."""
+
     def __init__(
         self, python: str, options: Sequence[str], provided: Sequence[str], preferred: Mapping[str, str]
     ) -> None:

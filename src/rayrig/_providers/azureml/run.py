@@ -26,6 +26,8 @@ _TIMED_OUT = re.compile(r"\b(job|run)\b.*(timed out|time ?out limit|maximum allo
 
 
 class Run:
+    """One job, as its workspace last described it."""
+
     def __init__(self, workspace: Workspace, name: str) -> None:
         self.workspace, self.name = workspace, name
         self._jobs = workspace.client.jobs

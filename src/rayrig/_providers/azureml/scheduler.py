@@ -25,6 +25,8 @@ from rayrig._run.record import ClusterRecord, Route
 
 
 class AzureML(Scheduler):
+    """Submits, reports on and cancels the jobs of an Azure ML workspace."""
+
     shares_our_files = False
 
     def prepare(self, launch: Launch, record_name: str) -> Submission:

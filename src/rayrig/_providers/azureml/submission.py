@@ -50,6 +50,8 @@ _REMOTE_PATH = re.compile(r"azureml:.+|\w+://.+")
 
 
 class AzureJob(Submission):
+    """One Azure ML command job, checked and ready to be submitted."""
+
     def __init__(self, launch: Launch, head: Settings | None = None) -> None:
         """`head`: the head's settings, where they differ from the workers'."""
         self.launch, self.name = launch, launch.name
@@ -184,7 +186,7 @@ class AzureJob(Submission):
         return registered_environment(self._workspace, text)
 
     def _manifest(self) -> Manifest:
-        env = self.settings.env if self.has_head else {}  # else the desk is ours, and hands them out
+        env = self.settings.env if self.has_head else {}  # else the token server is ours, and hands them out
         serves_client = self.head_settings.client or not self.is_batch
         ours = {"Ray": environment.ray_version(), "Python": "{}.{}".format(*sys.version_info)}
         command = self.launch.command if self.has_head else ()

@@ -1,7 +1,7 @@
 """How a job's nodes get the cluster's token, which cannot be in the job. Who has come is the head's affair.
 
-A node knows the desk's public key from the job. It shows its own tracking credential, sealed for that key.
-The desk tries writing a tag of this job with it: who can do that is one of its nodes, or may run jobs anyway.
+A node knows the server's public key from the job. It shows its own tracking credential, sealed for that key.
+The server tries writing a tag of this job with it: whoever can is one of its nodes, or may run jobs anyway.
 """
 
 import asyncio
@@ -30,11 +30,15 @@ _ANSWER_SECONDS = 90  # the tracking service may be throttled
 
 
 class Invitation(Struct, frozen=True, kw_only=True):
+    """What a node gets once it is admitted: the way into the cluster, and the values of `--env`."""
+
     contact: Contact
     env: dict[str, str] = {}
 
 
 class TokenServer:
+    """Gives the invitation to each caller who can show that it is one of the job's nodes."""
+
     def __init__(self, keys: KeyPair, settings: Settings) -> None:
         self._keys = keys
         token_port, head_port = network.free_ports(2, settings.ports)

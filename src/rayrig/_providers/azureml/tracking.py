@@ -13,6 +13,8 @@ _PATIENCE = 60
 
 
 class Tracking:
+    """Reads and writes the tags of one job."""
+
     def __init__(self, uri: str, run: str, credential: str) -> None:
         address = uri.partition("://")[2].partition("?")[0].rstrip("/").replace("/mlflow/v1.0", "/mlflow/v2.0")
         self._url, self._run, self.credential = f"https://{address}/api/2.0/mlflow/runs", run, credential

@@ -19,6 +19,8 @@ _MEANT = {"sklearn": "scikit-learn", "pytorch": "torch", "cv2": "opencv-python-h
 
 
 class UninstallableError(RayrigError):
+    """The packages that were asked for cannot be installed together."""
+
     def __init__(self, message: str, fixes: Mapping[str, str | None] | None = None) -> None:
         """`fixes`: what to write for each package that was asked for; None, to leave it out."""
         super().__init__(message, _ESCAPE, status=USAGE_STATUS)
@@ -26,6 +28,8 @@ class UninstallableError(RayrigError):
 
 
 class _Incompatibility(NamedTuple):
+    """One requirement that does not fit the others, and what would."""
+
     line: str
     problem: str
     instead: str | None

@@ -26,7 +26,7 @@ _opened: dict[config.Address, "Workspace"] = {}
 
 
 class NotFoundError(RayrigError):
-    pass
+    """The workspace has nothing of that name."""
 
 
 class UnavailableError(RayrigError):
@@ -34,10 +34,12 @@ class UnavailableError(RayrigError):
 
 
 class SignInError(RayrigError):
-    """One call of `az` may fail, and the next succeed."""
+    """No token could be had. One call of `az` may fail, and the next succeed."""
 
 
 class Workspace:
+    """A signed-in client of one workspace."""
+
     def __init__(self, address: config.Address, client: Any = None, credential: Any = None) -> None:
         self.address = address
         self.client: Any = client or self._new_client(credential)
@@ -112,7 +114,7 @@ def this_login() -> str:
 
 
 class _Remembering:
-    """The SDK asks for a token at each look at a job, and the Azure CLI takes a second to give one."""
+    """A credential that keeps its tokens, since the Azure CLI takes a second to give one at each look."""
 
     def __init__(self, credential: Any) -> None:
         self._credential = credential

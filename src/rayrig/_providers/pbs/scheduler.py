@@ -31,6 +31,8 @@ _CUT_SHORT: dict[int, tuple[Reason, int]] = {
 
 
 class Pbs(Scheduler):
+    """Submits, reports on and cancels the jobs of OpenPBS and PBS Professional."""
+
     def prepare(self, launch: Launch, record_name: str) -> Submission:
         return _PbsJob(launch, record_name)
 
@@ -58,6 +60,8 @@ class Pbs(Scheduler):
 
 
 class _PbsJob(qsub.QsubJob):
+    """One job's script and options for PBS."""
+
     title, prefix = "PBS", "#PBS"
     qsub = ("qsub", "-f")  # or it leaves a process behind
     of_an_outer_job = re.compile(r"PBS_(O_.*|JOB.*|NODE.*|TASKNUM|MOMPORT|QUEUE|ENVIRONMENT|ARRAY.*|ACCOUNT)|NCPUS")

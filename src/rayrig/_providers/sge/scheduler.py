@@ -23,6 +23,8 @@ _GONE = JobState("over", "one that was deleted, or killed at a limit; `qacct -j`
 
 
 class GridEngine(Scheduler):
+    """Submits, reports on and cancels the jobs of Grid Engine."""
+
     kills_outright = True
 
     def prepare(self, launch: Launch, record_name: str) -> Submission:
@@ -53,6 +55,8 @@ class GridEngine(Scheduler):
 
 
 class _GridEngineJob(qsub.QsubJob):
+    """One job's script and options for Grid Engine."""
+
     title, prefix = "Grid Engine", "#$"
     qsub = ("qsub", "-terse")
     of_an_outer_job = re.compile(

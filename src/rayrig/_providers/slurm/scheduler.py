@@ -59,6 +59,8 @@ _WHY_QUEUED = {
 
 
 class Slurm(Scheduler):
+    """Submits, reports on, requeues and cancels the jobs of Slurm."""
+
     def prepare(self, launch: Launch, record_name: str) -> Submission:
         return _SlurmJob(launch, record_name)
 
@@ -102,6 +104,8 @@ class Slurm(Scheduler):
 
 
 class _SlurmJob(BatchJob):
+    """One job's script and options for sbatch."""
+
     title = "Slurm"
     of_an_outer_job = re.compile(r"SLURM(?!_CONF).*|SBATCH_(OUTPUT|ERROR|EXPORT|ARRAY_INX|WAIT)")
 

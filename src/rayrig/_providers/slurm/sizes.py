@@ -24,7 +24,7 @@ _MOST_KINDS = 32
 
 
 class Kind(NamedTuple):
-    """Of node, with what a job can have of it."""
+    """One kind of node, with what a job can have of it."""
 
     partition: str
     gpus: dict[str, int]  # by type
@@ -34,6 +34,8 @@ class Kind(NamedTuple):
 
 
 class Site(NamedTuple):
+    """The kinds of node that a job may get, and the site's rules for handing them out."""
+
     kinds: tuple[Kind, ...] = ()  # those with GPUs, where the job may go
     rules: str = ""  # its settings and those of the partitions, as scontrol prints them
     hands_out_gpus: bool = True

@@ -31,6 +31,8 @@ _PROXY = os.path.join(this_node.BOOT, "_rayrig_proxy.py")
 
 
 class _Node(Node):  # type: ignore[misc]
+    """Ray's own Node, changed where it would wait or start what we do not need."""
+
     def __init__(self, parameters: Any, *, head: bool, gcs_is_up: Callable[[Any], None]) -> None:
         self._gcs_is_up = gcs_is_up
         # In later releases a worker node polls for the head's raylet, only to learn its folders.
@@ -60,6 +62,8 @@ def _heads_folders(gcs_client: Any, **_: Any) -> list[Any]:
 
 
 class Daemons:
+    """Starts a node's daemons from this process, which has imported Ray already."""
+
     def __init__(self, spec: NodeSpec, fork_server: str | None) -> None:
         self._spec = spec
         self._proxy = [sys.executable, "-I", "-S", _PROXY, fork_server] if fork_server else []

@@ -18,6 +18,8 @@ _beyond_the_flags: dict[str, Any] = {}
 
 
 class PlainDaemons:
+    """Starts a node's daemons through `ray start`."""
+
     def __init__(self, spec: NodeSpec) -> None:
         self._spec = spec
         self.names: dict[int, str] = {}  # by pid

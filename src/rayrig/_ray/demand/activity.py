@@ -20,6 +20,8 @@ _LATELY = 3  # a task that ended this recently shows that its job moves
 
 
 class Activity:
+    """Asks the GCS about the cluster's drivers, jobs and work."""
+
     def __init__(self, gcs_client: Any) -> None:
         self._gcs = gcs_client
         self._tasks_run: dict[bytes, int] = {}  # by worker

@@ -9,6 +9,8 @@ from rayrig._ray.demand.requests import IMPLICIT, SLACK, Capacity, Request, fits
 
 
 class Queue(NamedTuple):
+    """The work that waits: single requests, placement groups, and sizes that were asked for."""
+
     singles: Sequence[tuple[Request, int]] = ()  # tasks and actors, and how many of each
     groups: Sequence[tuple[Sequence[Request], str]] = ()  # the bundles of placement groups, and their strategy
     sizes: Sequence[tuple[Request, int]] = ()  # what `request_resources` wants the cluster to hold, in use or not
@@ -38,7 +40,7 @@ def spoken_for(queue: Queue, nodes: Sequence[Capacity]) -> set[int]:
 
 
 class _Bins:
-    """Each request goes on the first node that has room."""
+    """Nodes that are being filled. Each request goes on the first that has room."""
 
     def __init__(self, nodes: Sequence[Capacity]) -> None:
         self._nodes, self._left = nodes, [dict(node.total) for node in nodes]

@@ -9,12 +9,16 @@ IMPLICIT = "node:__internal_implicit"  # every node has one of each resource who
 
 
 class Capacity(NamedTuple):
+    """The resources and labels of one node, and how much of it is free."""
+
     total: Resources
     labels: Mapping[str, str]
     free: Resources | None = None
 
 
 class Request(NamedTuple):
+    """The resources and labels that one task, actor or bundle needs."""
+
     resources: Resources
     labels: Sequence[tuple[str, bool, Sequence[str]]] = ()  # key, whether it must be among the values, values
 

@@ -7,7 +7,7 @@ from rayrig._base.model.node import Pending
 
 
 class Wait(NamedTuple):
-    """One that will not time out, as `hooks/waits.py` tells it."""
+    """A wait for results that will not time out, as `hooks/waits.py` reports it."""
 
     ids: list[str]  # of tasks and placement groups
     spare: int = 0  # how many of them it can do without
@@ -15,6 +15,8 @@ class Wait(NamedTuple):
 
 
 class Waiter(NamedTuple):
+    """A process that has reported its waits."""
+
     job: str
     waits: list[Wait]
     program: str | None = None  # None for a worker

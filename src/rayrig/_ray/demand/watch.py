@@ -28,6 +28,8 @@ _UNADAPTED = (
 
 
 class Watch:
+    """Reads the cluster's demand from the GCS each second, and sends it to the agent."""
+
     def __init__(self, spec: NodeSpec, gcs_client: Any, send: Callable[[NodeEvent], None]) -> None:
         self._spec, self._gcs, self._send = spec, gcs_client, send
         self._activity = None if needs.missing(needs.ACTIVITY) else Activity(gcs_client)

@@ -17,6 +17,8 @@ from rayrig._ray.hooks.standing import Standing
 
 
 class Request(NamedTuple):
+    """A script that a proxy wants run, with all that its own process would have given it."""
+
     python: str
     argv: list[str]
     environ: dict[str, str]
@@ -29,7 +31,7 @@ class Request(NamedTuple):
 
 
 class BranchedError(Exception):
-    """From `accepts`, in a fork that it has made to become another server. `serve` lets go of all that it holds."""
+    """Raised by `accepts` in a fork that is to become another server. `serve` then lets go of all that it holds."""
 
 
 def bind(path: str) -> socket.socket:

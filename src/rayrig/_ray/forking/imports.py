@@ -17,6 +17,8 @@ _SET_IN_EACH_FORK = {*MASKS, *THREAD_COUNTS}
 
 
 class Import:
+    """The variables that one import has read and written."""
+
     def __init__(self, read_natively: tuple[str, ...]) -> None:
         self._read_natively, self._before = read_natively, dict(os.environ)
         self._read: set[str] = set()
@@ -28,6 +30,8 @@ class Import:
         stock: Any = type(os.environ)
 
         class Watched(stock):  # type: ignore[misc]
+            """An environment that notes which variables are read."""
+
             def __getitem__(self, name: str) -> str:
                 read.add(name)
                 return str(super().__getitem__(name))

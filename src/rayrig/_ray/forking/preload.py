@@ -40,6 +40,8 @@ Verdict = dict[str, str]  # empty, or why the run is `refused` or its workers ar
 
 
 class Server:
+    """Imports what a job's workers all need, and forks one for each proxy that would have imported the same."""
+
     def __init__(self, listener: socket.socket, of_ray: Import) -> None:
         self._listener, self._shown = listener, [of_ray]
         self._hidden: dict[str, Import] = {}

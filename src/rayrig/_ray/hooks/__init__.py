@@ -63,6 +63,8 @@ def _adapt(module: ModuleType) -> None:
 
 
 class _AfterImport:
+    """A finder that applies our adaptations to each module just after it has been imported."""
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name not in ADAPTATIONS:
             return None

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 
 class Size(NamedTuple):
+    """The Ray resource and the setting of ours that one argument of `ray.init` stands for."""
+
     resource: str
     setting: str  # ours, which wins
 

@@ -17,6 +17,8 @@ _NEVER_CARRIED = {*MASKS, *variables.RAY_OVERRULED, "GPU_DEVICE_ORDINAL", "RAY_C
 
 
 class Command:
+    """Compares this process with the start of the user's command, to find what the script has changed."""
+
     def __init__(self, path: str) -> None:
         with open(path) as file:
             self._start: dict[str, Any] = json.load(file)

@@ -23,7 +23,7 @@ _INERT = (
 
 
 class First(enum.Enum):
-    """What comes first."""
+    """The first thing that a piece of code does that matters to PyTorch's import."""
 
     TORCH = enum.auto()
     OTHER_CODE = enum.auto()
@@ -36,13 +36,15 @@ def in_loading(definition: object) -> First:
     pickler: Any = ray.cloudpickle.CloudPickler
 
     class DecidedError(Exception):
-        pass
+        """Ends the tracing, since the answer is known."""
 
     def note(module: str) -> None:
         if (first := _in_importing(module, set())) is not First.NOTHING:
             raise DecidedError(first)
 
     class Tracer(pickler):  # type: ignore[misc]
+        """A pickler that notes what unpickling would import, and in which order."""
+
         def reducer_override(self, it: Any) -> Any:
             if isinstance(it, ray.ObjectRef | ray.actor.ActorHandle):  # pickling one would keep it alive for ever
                 return int, ()

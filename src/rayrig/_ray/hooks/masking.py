@@ -44,6 +44,8 @@ class Assigned:
         stock: Any = type(os.environ)
 
         class Environ(stock):  # type: ignore[misc]
+            """An environment in which a task that narrows the CUDA mask narrows AMD's as well."""
+
             def __setitem__(self, name: str, value: str) -> None:
                 super().__setitem__(name, value)
                 if name == CUDA and outer._shown and {*outer._shown} <= {*value.split(",")} <= {*outer._node.ids}:

@@ -13,6 +13,8 @@ _STACK = "RLIMIT_STACK"
 
 
 class Standing(NamedTuple):
+    """A process's umask, niceness and resource limits."""
+
     umask: int
     niceness: int
     limits: Limits

@@ -16,6 +16,8 @@ NAMESPACE, JOBS = b"rayrig", b"jobs/"  # in the GCS
 
 
 class ThisNode(NamedTuple):
+    """The facts about a node that every process of the cluster on it can read."""
+
     cluster: str
     address: str
     folder: str  # private

@@ -38,7 +38,10 @@ def count_types_as_gpus(tune_controller: Any) -> None:
 
 
 class _TypeCounter:
-    """Tune makes its line at every step, so Ray is asked once for each trial and seldom for the nodes."""
+    """Counts the GPUs of each type for Tune's status line.
+
+    Tune makes its line at every step, so Ray is asked once for each trial and seldom for the nodes.
+    """
 
     def __init__(self) -> None:
         self._groups: dict[Any, list[tuple[str, float]]] = {}  # each bundle's node and GPUs

@@ -25,6 +25,8 @@ _TASK_ID_LENGTH = 48  # an object's id begins with that of its task
 
 
 class _Wait(NamedTuple):
+    """One call that is waiting for results in this process."""
+
     targets: Any  # references and placement groups
     needed: int
     is_bounded: bool

@@ -159,7 +159,9 @@ class _Lease:
 
 
 class _ExecutionInfo:
-    """Ray reads `max_calls` once a task has stored its results, and retires a worker that has reached it.
+    """A function's execution info, through which a worker can be retired after its present task.
+
+    Ray reads `max_calls` once a task has stored its results, and retires a worker that has reached it.
 
     That is the one way to retire a worker that costs no task a retry.
     """

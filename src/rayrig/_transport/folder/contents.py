@@ -31,6 +31,8 @@ _NOT_NEEDED = re.compile(r"\.(git|hg|cache|mypy_cache|tox|ipynb_checkpoints)|__p
 
 
 class Rules(NamedTuple):
+    """The limits on a folder that is to be sent, and what else stays behind."""
+
     most_bytes: int
     most_files: int
     remedy: str  # for a folder that has more

@@ -27,13 +27,15 @@ from rayrig._transport.stdio import messages
 from rayrig._transport.stdio.messages import Detach, Event, Failed, Input, Order, Ready, Taken, Unstarted
 from rayrig._transport.stdio.stderr_relay import Relay
 
-# The far end reads all orders at once, and holds this many of input. So a signal never waits behind them.
+# The agent reads all orders at once, and holds this many of input. So a signal never waits behind them.
 _UNANSWERED = 16
 _LONGEST_LINE = 4 << 20
 _PAUSES_AFTER_A_DROP = (0.5, 1, 2, 4, 8, 8, 8, 8, 8, 8)
 
 
 class Link:
+    """A running command that starts agents, such as ssh or srun, with orders going in and events coming out."""
+
     def __init__(self, shell: Shell, *, shows_errors: bool = False, start: Callable[..., Child] = Child.start) -> None:
         self.shell, self._unready = shell, len(shell.hosts)
         self.is_ready = asyncio.Event()  # all of its agents are
@@ -87,7 +89,7 @@ class Link:
             self._orders.write(line)
 
     async def feed(self, data: bytes) -> None:
-        """One piece of input, or an empty one for its end. It waits while the far end has no room."""
+        """One piece of input, or an empty one for its end. It waits while the agent has no room."""
         while self._unanswered >= _UNANSWERED:
             await self._wait_for_room()
         self._unanswered += 1

@@ -10,24 +10,32 @@ from rayrig._run.record import ClusterRecord, Contact
 
 
 class Listening(Struct, tag=True):
+    """The head has opened its port, so the other agents can be started."""
+
     contact: Contact
 
 
 class FolderWanted(Struct, tag=True):
-    pass
+    """This host does not share the working folder, and wants a copy as Input."""
 
 
 class Said(Struct, tag=True):
+    """A line for the user."""
+
     text: str
     passing: bool = False
 
 
 class Ready(Struct, tag=True):
+    """The agent has reached the point at which its starter can go on."""
+
     record: ClusterRecord | None = None
     environ: Changes = {}  # what a driver needs on this node
 
 
 class Output(Struct, tag=True):
+    """A piece of the command's stdout."""
+
     data: bytes
 
 
@@ -36,11 +44,13 @@ class Taken(Struct, tag=True):
 
 
 class Failed(Struct, tag=True):
+    """The agent has failed before it was ready."""
+
     failure: Failure
 
 
 class Ended(Struct, tag=True):
-    """The run. With a record that has not ended, it is only news of one that goes on."""
+    """The run's record at its end. With a record that has not ended, this is only news of a run that goes on."""
 
     record: ClusterRecord
 
@@ -67,14 +77,20 @@ class Recall(Struct, tag=True):
 
 
 class Input(Struct, tag=True):
+    """A piece of the command's stdin, or of the working folder."""
+
     data: bytes  # empty at the end of the stream
 
 
 class Signal(Struct, tag=True):
+    """Pass this signal on to the command."""
+
     name: str
 
 
 class Resize(Struct, tag=True):
+    """The user's terminal has a new size."""
+
     terminal: tuple[int, int]
 
 

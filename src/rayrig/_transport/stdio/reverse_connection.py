@@ -1,6 +1,6 @@
 """A shell for a remote start that gives its command neither our stdin nor our stdout, as PBS's does.
 
-The far end runs a private script from the state folder, which calls back and becomes the agent.
+The other host runs a private script from the state folder, which calls back and becomes the agent.
 """
 
 import hmac
@@ -29,6 +29,8 @@ _MAIN = f"import sys; del sys.path[0]; from {__name__} import main; sys.exit(mai
 
 
 class ReverseConnection(msgspec.Struct, frozen=True, kw_only=True):
+    """Starts an agent through a command that has no stdio of its own, and has it call back over TCP."""
+
     start: tuple[str, ...]
     agent: tuple[str, ...]
     otherwise: tuple[str, ...]  # the shell to be if no call comes

@@ -10,6 +10,8 @@ from rayrig._base.log import passed_over
 
 
 class Relay:
+    """Copies ssh's stderr to ours, and keeps its last words."""
+
     def __init__(self) -> None:
         self.last_words = b""
         self._source, self.inlet = os.pipe()

@@ -24,6 +24,8 @@ _RELEASE = hashlib.sha256(rayrig.__version__.encode()).digest()[:8]
 
 
 class Channel:
+    """A connection that carries messages, once both ends have passed the handshake."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, pad: bytes) -> None:
         self._reader, self._writer, self._pad = reader, writer, pad
         self.is_of_our_release = True

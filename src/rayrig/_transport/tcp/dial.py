@@ -12,6 +12,8 @@ _HEAD_START = 0.2  # for each address over the next, so that the likeliest wins 
 
 
 class UnreachableError(Exception):
+    """None of a head's addresses has led to it."""
+
     def __init__(self, errors: dict[str, BaseException], *, is_gone: bool = False) -> None:
         """`is_gone`: the head's own host says that it does not listen. From afar, a firewall says the same."""
         super().__init__("; ".join(f"{place}: {_reason(error)}" for place, error in list(errors.items())[:4]))

@@ -13,6 +13,8 @@ Serve = Callable[[Channel, Message], Coroutine[Any, Any, None]]
 
 
 class Listener:
+    """Accepts connections, and hands on those whose caller knows the secret."""
+
     def __init__(self, key: str, secret: str, serve: Serve) -> None:
         """`serve` gets each channel that was let in, with its first message."""
         self._key, self._secret, self._serve = key, secret, serve

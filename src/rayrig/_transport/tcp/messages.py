@@ -53,6 +53,8 @@ class Share(Struct, frozen=True, kw_only=True):
 
 
 class Start(Struct, tag=True, kw_only=True):
+    """The head tells a node to start its Ray, or to stand by."""
+
     share: Share | None  # None: another rank speaks for this host, so stand by
     cluster: str
     run: str  # names the folder for its files
@@ -70,6 +72,8 @@ class Reconfigure(Struct, tag=True):
 
 
 class Up(Struct, tag=True):
+    """A node's Ray has started."""
+
     node_id: str
     ray_address: str
     status: NodeStatus
@@ -78,10 +82,14 @@ class Up(Struct, tag=True):
 
 
 class Report(Struct, tag=True):
+    """A node's latest status."""
+
     status: NodeStatus
 
 
 class Trouble(Struct, tag=True):
+    """Something has failed. A node tells the head, and the head tells a node or a client."""
+
     failure: Failure
     fatal: bool = True
     reason: Reason | None = None
@@ -89,7 +97,7 @@ class Trouble(Struct, tag=True):
 
 
 class RayIsDown(Struct, tag=True):
-    """The node stays, for the next attempt."""
+    """A node's Ray has died. Its agent stays, for the next attempt."""
 
     failure: Failure
 
@@ -99,10 +107,14 @@ class Leave(Struct, tag=True):
 
 
 class GiveBack(Struct, tag=True):
+    """A user asks the head to return this node to the scheduler."""
+
     host: str
 
 
 class GivenBack(Struct, tag=True):
+    """The answer to a GiveBack."""
+
     refusal: str | None = None
 
 
@@ -118,6 +130,8 @@ class Check(Struct, tag=True):
 
 
 class Checked(Struct, tag=True):
+    """A node's answer to a Check."""
+
     faults: tuple[str, ...] = ()
     gpus: tuple[GpuUse, ...] = ()
     damage: tuple[str, ...] = ()  # that no health check has heard of
@@ -125,7 +139,7 @@ class Checked(Struct, tag=True):
 
 
 class HealthCheck(Struct, tag=True):
-    """After the command has failed. A node answers with the same, and what has broken there since the preflight."""
+    """The head asks this after the command has failed. A node answers with what has broken since the preflight."""
 
     damage: tuple[str, ...] = ()
 
@@ -141,6 +155,8 @@ class SendStacks(Struct, tag=True):
 
 
 class Stacks(Struct, tag=True):
+    """The answer to a SendStacks."""
+
     stacks: tuple[Stack, ...]
     silent: tuple[str, ...] = ()  # nodes
 
@@ -152,11 +168,15 @@ class SendLogs(Struct, tag=True):
 
 
 class LogFile(Struct, tag=True):
+    """The end of one of a node's logs."""
+
     name: str
     data: bytes
 
 
 class LogsSent(Struct, tag=True):
+    """All logs that a SendLogs has asked for have been sent."""
+
     where: str | None = None
 
 
@@ -186,16 +206,18 @@ class StopProgram(Struct, tag=True):
 
 
 class AskStatus(Struct, tag=True):
-    pass
+    """A client asks for the cluster's status."""
 
 
 class Status(Struct, tag=True):
+    """The answer to an AskStatus."""
+
     status: ClusterStatus
     programs: tuple[str, ...]  # those of the watchers
 
 
 class Watch(Struct, tag=True, eq=False):
-    """Stay connected, to hear of trouble. The cluster does not outlive an owner."""
+    """A client stays connected, to hear of trouble. The cluster does not outlive one that is its owner."""
 
     owner: bool = False
     working: bool = False  # the cluster is not idle while this one stays
@@ -204,6 +226,8 @@ class Watch(Struct, tag=True, eq=False):
 
 
 class Access(Struct, tag=True):
+    """What a client needs in order to use the cluster, once that is up."""
+
     record: ClusterRecord
     environ: dict[str, str | None]  # what a driver needs on the head's host
     machine: str
