@@ -134,9 +134,8 @@ class Follower:
     def _requeue(self, scheduler: Scheduler, at_fault: tuple[str, ...], *, is_over: bool) -> None:
         record = self.seen.record
         try:
-            is_requeued = scheduler.requeue(
-                record.route, at_fault, unless_ended=not is_over
-            )  # it may just be cancelled
+            # A job that we last saw running may have been cancelled since.
+            is_requeued = scheduler.requeue(record.route, at_fault, unless_ended=not is_over)
         except RayrigError as error:
             run_log.note(record, "Requeue", f"cannot requeue the job: {error.message}")
             if isinstance(error, NoAnswerError) or scheduler.states([record.route])[0].phase != "over" or not is_over:
