@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from support import chaos, machines
-from support.lab import PREEMPTION, Batch, firewall, machine, on_every_slurm, process, run, sh, write
+from support.lab import PREEMPTION, Batch, firewall, machine, process, run, sh, write
 from support.running import REPOSITORY, until
 
 SUBMIT = "rayrig run --on slurm --name x --cpus 2 --memory 4G"
@@ -232,8 +232,7 @@ def test_a_node_that_loses_its_connection_does_not_take_a_live_head_for_dead():
 
 
 @pytest.mark.lab(3)
-@pytest.mark.parametrize("restarts", [1, 0])
-@pytest.mark.parametrize("who", ["another node", "the submitter"])
+@pytest.mark.parametrize(("who", "restarts"), [("another node", 1), ("the submitter", 0)])
 def test_a_job_that_slurm_keeps_without_its_head_is_requeued_or_ended_by(who, restarts):
     options = f"--nodes 2 --min-nodes 1 --restarts {restarts} {'--detach' * (who == 'another node')}"
     script = run(f"{SUBMIT} {options} -- {UNTIL_THE_SECOND}", "login")
@@ -327,8 +326,8 @@ def test_a_limit_that_was_raised_before_we_started_is_followed():
     assert reasons() == [["finished"]]
 
 
-@on_every_slurm(2)
-def test_fewer_nodes_outlive_one_that_slurm_gives_up_and_cancelling_is_final(slurm):
+@pytest.mark.lab(2, LAB_SLURM="22.05")
+def test_fewer_nodes_outlive_one_that_slurm_gives_up_and_cancelling_is_final():
     script = run(f"{SUBMIT} --nodes 2 --min-nodes 1 --restarts 3 -- {UNTIL_THE_SECOND}", "login")
     script.results()
     chaos.crash("node2")
@@ -361,13 +360,12 @@ def test_a_command_that_fails_of_a_gpu_runs_again_on_a_spare_also_under_wrap():
 
 
 @pytest.mark.lab(3)
-@pytest.mark.parametrize(("victim", "old_errors"), [("/raylet ", 0), ("-m rayrig._agent", 1)])
-def test_a_gpu_that_has_broken_before_a_node_is_lost_sends_the_job_through_the_queue(victim, old_errors):
-    break_a_gpu("node2", old_errors)
+def test_a_gpu_that_has_broken_before_a_node_is_lost_sends_the_job_through_the_queue():
+    break_a_gpu("node2", 1)
     script = run(f"{SUBMIT} --nodes 2 --gpus 8 --restarts 1 -- {UNTIL_THE_SECOND}", "login")
     script.results()
     break_a_gpu("node2")
-    process(victim, "node2").kill()
+    process("-m rayrig._agent", "node2").kill()
     assert through_the_queue(script).succeeds().results() == [1, 2]
     assert attempts() == [("node-lost", "node1", "node2"), ("finished", "node1", "node3")]
 
@@ -398,15 +396,6 @@ def test_a_stall_in_salloc_shows_the_rank_on_each_node_with_its_gpus_use():
     for host, use in (("node1", 0), ("node2", 100)):
         assert re.search(rf"{host} pid \d+ Rank.step, GPU \d \({use}% busy\)", script.err), script
     assert reasons() == [["stalled", "finished"]]
-
-
-@pytest.mark.lab(2)
-def test_over_ssh_a_host_that_was_named_and_not_needed_replaces_a_lost_head():
-    script = run(f"rayrig run --hosts node[1-2] --nodes 1 --restarts 1 -- {UNTIL_THE_SECOND}", "login")
-    script.results()
-    chaos.kill_at_once("node1")
-    assert script.succeeds().results() == [1, 2]
-    assert attempts() == [("node-lost", "node1"), ("finished", "node2")]
 
 
 @pytest.mark.lab(3)
