@@ -149,8 +149,8 @@ def test_a_job_that_is_cancelled_as_it_ends_is_not_requeued(how):
 def test_a_job_asks_for_its_requeue_before_the_grace_time_is_over():
     world = World(job=JOB, restarts=1).bring_up()
     world.tell(JobNews(ends_at=60, is_preempted=True))
-    assert not until_it_ends(world, 58) and not world.all(events.Requeue)
-    assert not until_it_ends(world, 70) and len(world.all(events.Requeue)) == 1
+    assert not until_it_ends(world, 58) and not world.all(events.RequeueInGraceTime)
+    assert not until_it_ends(world, 70) and len(world.all(events.RequeueInGraceTime)) == 1
 
 
 @pytest.mark.parametrize("restarts", [0, 1])

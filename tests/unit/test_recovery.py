@@ -167,6 +167,7 @@ class Site(Scheduler):
         try:
             match recovery.decide(record, recovery.Observation(job, is_head_gone)):
                 case recovery.Requeue(at_fault):
+                    transitions.end(record, Outcome.of_a_lost_head(), is_provisional=True)
                     self.requeue(ROUTE, at_fault, unless_ended=True)
                 case recovery.Cancel(outcome):
                     transitions.end(record, outcome)

@@ -202,3 +202,12 @@ def test_the_flag_that_would_have_saved_most(periods, flag, seconds):
         waste.add(it)
     saving = waste.largest_saving()
     assert (saving.flag == flag and math.isclose(saving.gpu_hours * 3600, seconds)) if flag else saving is None
+
+
+def test_a_cluster_that_has_shrunk_by_choice_outlives_an_added_node():
+    site = Site(3, release_after=10, max_nodes=3).pass_time(60)
+    site.work = 2
+    site.pass_time(60)
+    (added,) = site.policy.members.nodes[1:]
+    site.tell(events.Lost(added, GONE, is_gone=True))
+    assert added.join.added and not site.outcome

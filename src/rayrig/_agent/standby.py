@@ -1,6 +1,7 @@
 """What a node does for the run when it has lost the head. Two nodes of each job have this duty."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from rayrig._agent.process.scheduler_client import SchedulerClient
 from rayrig._base.host.threads import in_thread
 from rayrig._run import calls, records, recovery, transitions
 from rayrig._run.job import JobState
+from rayrig._run.outcome import Outcome
 from rayrig._run.record import ClusterRecord, Contact
 from rayrig._transport.tcp.dial import UnreachableError, dial
 
@@ -42,13 +44,16 @@ async def stand_in(agent: Agent, told: ClusterRecord, head: Contact, is_back: Ca
         if record.attempt > told.attempt:
             return
         match recovery.decide(record, recovery.Observation(job, is_head_gone, is_record_current=bool(stored))):
-            case recovery.Requeue():
+            case recovery.Requeue():  # recorded first, or it would count as a preemption
+                lost = functools.partial(transitions.end, record, Outcome.of_a_lost_head(), is_provisional=True)
+                await asyncio.wait([in_thread(lost)], timeout=_STORE_SECONDS)
                 await scheduler_client.insist(calls.Requeue(told.hosts[:1]), record)
                 return
             case recovery.Cancel(ending):  # recorded first, or it would count as the user's cancellation
                 await asyncio.wait([in_thread(transitions.end, record, ending)], timeout=_STORE_SECONDS)
                 await scheduler_client.insist(calls.Cancel(), record)
                 return
+            # With no restart left, we stay until Slurm has marked the host down, and then cancel a job of ours.
             case recovery.Conclude() if record.state == "ended" or job.lost_host or not record.route.is_submitted:
                 return
         if (news := await scheduler_client.ask()) and not news.is_running:

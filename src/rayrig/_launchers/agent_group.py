@@ -24,7 +24,6 @@ from rayrig._transport.stdio.link import Link
 
 _CONNECT_SECONDS = 60  # beyond the agents' own time-outs, for the shells that start them
 _PARTING_SECONDS = 5
-_HEAD_LOST = Outcome(CLUSTER_FAILED, "node-lost")
 _LINK_LOST = "The link is lost. What runs there ends as soon as it notices."
 
 
@@ -148,7 +147,9 @@ class AgentGroup:
             return
         record, seen = records.latest(self.record), recovery.Observation.of_a_gone_head(placement.attempt)
         if isinstance(recovery.decide(record, seen), recovery.Requeue):
-            self.record = await in_thread(lambda: transitions.end(record, _HEAD_LOST, is_provisional=True))
+            self.record = await in_thread(
+                lambda: transitions.end(record, Outcome.of_a_lost_head(), is_provisional=True)
+            )
             await calls.requeue_without(self._shells[0].hosts[0], record, placement)
 
     async def _follow(self, link: Link) -> None:

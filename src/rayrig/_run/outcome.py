@@ -5,7 +5,7 @@ import signal
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from rayrig._base.model.failure import Failure
+from rayrig._base.model.failure import CLUSTER_FAILED, Failure
 
 Reason = Literal[
     "finished",
@@ -43,6 +43,10 @@ class Outcome(NamedTuple):
     @classmethod
     def of_failure(cls, failure: Failure, reason: Reason | None = None) -> "Outcome":
         return cls(failure.status, reason or ("node-lost" if failure.phase == "run" else "not-started"), failure)
+
+    @classmethod
+    def of_a_lost_head(cls) -> "Outcome":
+        return cls(CLUSTER_FAILED, "node-lost")
 
     @classmethod
     def of_a_host_given_up(cls, head: str) -> "Outcome":

@@ -85,7 +85,7 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     fingerprint: str = ""  # tells it from the other commands of a batch script that runs again
     earlier: tuple[Attempt, ...] = ()
     is_provisional: bool = False  # its head has ended, and the scheduler may know why, or run it again
-    supervisor: Process | None = field(default=None, name="keeper")  # who would say so if it ended
+    supervisor: Process | None = field(default=None, name="keeper")  # the process that keeps this record
     ends_at: float | None = None
     nodes: int = 0
     host: str | None = None

@@ -28,7 +28,7 @@ class Observation(NamedTuple):
 
     @classmethod
     def of_a_gone_head(cls, attempt: int) -> "Observation":
-        """For a watcher inside the job, which has been requeued that often."""
+        """What a watcher inside the job knows. `attempt` is the job's count of requeues."""
         return cls(JobState("running", attempt=attempt), is_head_gone=True)
 
 

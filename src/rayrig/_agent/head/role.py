@@ -172,7 +172,7 @@ class Head(Role):
                 agent.console.say(text)
             case events.Warn(ends_at):
                 self._warn(ends_at)
-            case events.Requeue() if not agent.was_terminated:
+            case events.RequeueInGraceTime() if not agent.was_terminated:
                 # If that fails, it is tried again at the end.
                 agent.in_background(self._scheduler_client.call(calls.Requeue()))
             case events.ShowStacks(outcome):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from rayrig._agent.policy.events import Action, Requeue, Say, Warn
+from rayrig._agent.policy.events import Action, RequeueInGraceTime, Say, Warn
 from rayrig._base.model.failure import TIME_LIMIT_REACHED, Failure
 from rayrig._base.model.placement import JobNews
 from rayrig._base.units import format_duration
@@ -34,7 +34,7 @@ class Clock:
         self.begin(now, may_run_again=spec.attempt <= spec.settings.restarts)
 
     def begin(self, now: float, *, may_run_again: bool) -> None:
-        """An attempt."""
+        """Start the clock for an attempt."""
         if not self._is_the_jobs_limit:
             self._own_end = now + (self._limit or math.inf)
         self._leaves_early = may_run_again and self._can_requeue
@@ -65,7 +65,7 @@ class Clock:
         return next((moment for moment in (end - self._settings.warn_before, end) if moment > now), math.inf)
 
     def has_time_for_another(self, outcome: Outcome, now: float) -> bool:
-        """Attempt, in this job."""
+        """Whether this job has time for another attempt."""
         if outcome.reason == "time-limit" and (self._is_the_jobs_limit or self._own_end > self._end_in_the_job):
             return False
         return not self.is_preempted and now + _SHORTEST_ATTEMPT < self._end_in_the_job
@@ -87,7 +87,7 @@ class Clock:
             yield out_of_time("the job's time limit is reached", self._host)
         elif self._leaves_early and self.is_past_the_jobs_end(now) and not self._has_asked_for_a_requeue:
             self._has_asked_for_a_requeue = True
-            yield Requeue()
+            yield RequeueInGraceTime()
         elif (end := self.ends_at) and self._is_notice_due(end, now):
             self._noticed_end, name = end, self._settings.warn_signal
             self.has_warned |= bool(name)

@@ -239,7 +239,7 @@ class Warn:
 
 
 @dataclass
-class Requeue:
+class RequeueInGraceTime:
     """Ask for a requeue now, since the grace time is almost over and the command still runs."""
 
 
@@ -275,6 +275,6 @@ _OfNodes = Joined | Unstarted | GcsUp | Started | Lost | Disturbed | Answered | 
 _OfTheCommand = Reconfigured | CommandEnded | StacksShown | AttemptStopped
 _OfTheSize = AskedToGiveBack | Drained | Shrunk | JobSubmitted | JobOver
 Event = _OfNodes | _OfTheCommand | _OfTheSize | Came | Left | Stop | StopProgram | Gather | JobNews | Tick
-_OfAttempts = Run | RunOn | Warn | Requeue | ShowStacks | StopAttempt | RunAgain
+_OfAttempts = Run | RunOn | Warn | RequeueInGraceTime | ShowStacks | StopAttempt | RunAgain
 Scaling = AddNodes | LookAtJobs | CancelJobs | StopGrowing | Drain | Shrink | GaveBack
 Action = _OfAttempts | Scaling | StartNode | Send | Recall | Say | Gathered | Outcome

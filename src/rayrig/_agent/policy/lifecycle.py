@@ -6,8 +6,11 @@ clock, socket or process: it is given one event and the time, and returns action
 
 A lost node goes this way. The head's server sees its socket close, and tells us `Lost`. `_lose` takes it out, and
 `_do_without` brings in a spare or carries on if --min-nodes allows. Otherwise `_cut_short` has the command stopped
-(STOP), `_check` asks the nodes that are left and recalls the lost one (CHECK), and `_choose` begins the next attempt
-(START). If those nodes will not do, the policy returns an Outcome, and `_run/recovery.py` decides on a requeue.
+(STOP), `_check` asks the nodes that are left and has a new agent started on the lost host (CHECK), and `_choose`
+begins the next attempt (START). If those nodes will not do, the policy returns an Outcome, and `head/last_word.py`
+asks `_run/recovery.py` whether to requeue the job.
+
+The methods yield their actions. `decide` stops at the first Outcome, so no code after such a yield is run.
 
 `Phase` draws the states.
 """
@@ -63,7 +66,8 @@ class Policy:
         self.attempt = spec.attempt
         self.ray_address: str | None = None
         self.was_asked_to_stop = False
-        self._is_cut_short = False  # and the nodes in hand will not do for another attempt
+        self._cannot_restart_in_place = False  # though the attempt was cut short
+        self._has_carried_on = False  # this attempt has lost one of the job's own nodes, as --min-nodes allows
         self.at_fault: set[str] = set()  # the hosts that have failed this attempt
         self._preflight, self._gatherings = Preflight(self.members), Gatherings(self.members)
         self._scale_up, self.scale_down = ScaleUp(spec, self.members), ScaleDown(spec, self.members, self._dismiss)
@@ -71,7 +75,7 @@ class Policy:
         self._stall = Stall(self._settings.stall, host)
         self._soonest, self._deadline = now, now + self._settings.start_timeout  # for the present phase's end
         self._reconfigure: Reconfigure | None = None
-        self._last_loss: tuple[Failure, float] | None = None
+        self._last_loss: tuple[Failure, float] | None = None  # and when; at minus infinity it excuses no failure
         self._last_outcome: Outcome | None = None  # of the attempt that is being judged or replaced
         self._unanswered: set[Member] = set()  # in the health check
         self._has_a_queue = bool(spec.placement.scheduler_client)
@@ -102,7 +106,7 @@ class Policy:
         """The record with this last word, and with all that `recovery.decide` needs to know of it."""
         is_cancelled = self.is_cancelled(now, was_signalled=was_signalled)
         return record.ended(
-            outcome, is_cancelled=is_cancelled, is_hung=self._is_cut_short and outcome.reason == "stalled"
+            outcome, is_cancelled=is_cancelled, is_hung=self._cannot_restart_in_place and outcome.reason == "stalled"
         )
 
     def decide(self, event: Event, now: float) -> list[Action]:
@@ -325,7 +329,7 @@ class Policy:
         yield from self._preflight.remarks(chosen)
         must_leave_a_broken_gpu = last and self._has_a_queue and not self._preflight.has_replaced_the_damaged(chosen)
         if len(chosen) < self._fewest or must_leave_a_broken_gpu:
-            self._is_cut_short = bool(last)
+            self._cannot_restart_in_place = bool(last)
             if last:
                 yield last
             assert self._last_loss
@@ -336,6 +340,7 @@ class Policy:
             self._stall = Stall(self._settings.stall, self._host)
             yield events.RunAgain(last)
         self.members.employ(chosen)
+        self._has_carried_on = False
         self._enter(Phase.START, now, at_most=self._settings.start_timeout)
         yield events.StartNode(self.members.head)
 
@@ -395,7 +400,11 @@ class Policy:
         yield self._dismiss(member)
         if not was_at_work:
             return
-        if self.members.hoped_for < self._fewest and self.phase in (Phase.START, Phase.RUN, Phase.RECONFIGURE):
+        if (
+            self._has_carried_on
+            and self.members.hoped_for < self._fewest
+            and self.phase in (Phase.START, Phase.RUN, Phase.RECONFIGURE)
+        ):
             yield from self._do_without(failure, now)  # it had made up for one of the job's own nodes
         else:
             yield from self._excuse_the_command(failure, f"a node has left: {failure}", now)
@@ -420,7 +429,7 @@ class Policy:
             yield from map(self._dismiss, late)
 
     def _take_out(self, member: Member, *, stays: bool) -> None:
-        """Of the count. It stays among those present for its logs."""
+        """Stop counting on this node, but keep it among those present for its logs."""
         self._note_failure(member)
         member.up, member.has_failed = None, True
         for waiting in (self.members.starting, self._preflight.awaited, self._unanswered):
@@ -457,6 +466,7 @@ class Policy:
             yield events.Say(f"warning: the spare {spare.name} takes its place: {failure}")
             yield from self._start(spare) if self.ray_address else ()
         elif is_enough:
+            self._has_carried_on = True
             yield events.Say(f"warning: carrying on with {count(left, 'node')}: {failure}")
         else:
             yield from self._end_for(failure, now)
@@ -509,7 +519,7 @@ class Policy:
         if self.scale_down.has_unseated and len(self.members.seated) + len(self.members.gone) < self._fewest:
             is_possible_here = False
         if not (self.may_run_again and is_possible_here):
-            self._is_cut_short = True
+            self._cannot_restart_in_place = True
             yield (self._last_outcome or outcome) if self.phase in (Phase.STOP, Phase.CHECK) else outcome
             return
         # A scheduler that cancels the job ends its nodes first, so we leave its signal the time to come.
