@@ -1,6 +1,7 @@
 """`doctor --cluster` against AMD's real runtime, on healthy nodes and on ones with a fault."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,16 @@ def test_a_missing_runtime_a_node_without_its_gpus_and_a_failing_all_reduce_are_
     assert found["gpus-unused"].startswith("On node2: The host has 8 GPUs")
     assert found["runtime-fails"].startswith("On node1: libamdhip64.so cannot be loaded")
     assert "A Gloo all-reduce over 2 CPU ranks fails" in found["all-reduce"]
+
+
+@pytest.mark.lab(3)
+def test_a_throttled_link_and_a_port_that_is_down_are_found_by_comparison():
+    for host in ("node1", "node2", "node3"):
+        add = f"on {host} ip link add hsn1 {'down' if host == 'node2' else 'up'} type veth peer veth9"
+        lab.sh(f"{add}; on {host} ip link set veth9 up")
+    lab.sh("on node3 tc qdisc add dev eth0 root tbf rate 120mbit burst 64k latency 400ms")
+    job = lab.Batch("rayrig run --restarts 1 -- true; rayrig doctor --cluster --json", "-N3 -c2")
+    job.wait()
+    found = {finding["id"]: finding["evidence"] for finding in json.loads(job.out)["findings"]}
+    assert re.findall(r"node\d", found["slow-link"]) == ["node3"] and "hsn1 on node2" in found["port-down"]
+    assert "node2: the network port hsn1 is down" in job.err

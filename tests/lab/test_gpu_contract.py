@@ -1,7 +1,7 @@
 """Which GPUs each process really has, asked of AMD's own runtime. CI runs this on each supported Ray."""
 
 import pytest
-from support.lab import WITH_AMDSMI, gpus_by_host, one_each, run
+from support.lab import WITH_AMDSMI, gpus_by_host, one_each, run, sh
 from support.machines import MACHINES, PCI
 
 CENSUS = "rayrig run -- python $P/census.py"
@@ -21,7 +21,7 @@ def test_each_task_and_actor_sees_exactly_its_own_gpus(amdsmi, flags):
     assert [len(holder["sees"]) for holder in holders] == [1, 1, 2, 1, 1, 1, 1, 2]
     for holder in holders:
         assert holder["sees"] == [PCI[int(id)] for id in holder["ids"]]
-        assert holder["masks"] == {"ROCR" if flags else "CUDA": ",".join(holder["ids"])}
+        assert holder["masks"] == dict.fromkeys(["ROCR"] if flags else ["HIP", "CUDA"], ",".join(holder["ids"]))
     two, half, other_half, one = (holder["sees"] for holder in seen["mixed"])
     assert half == other_half
     assert sorted(two + half + one) == sorted(allocation)
@@ -65,3 +65,14 @@ def test_stacked_masks_are_divided_among_nodes():
     masks = "ROCR_VISIBLE_DEVICES=4,5,6 HIP_VISIBLE_DEVICES=2,0"
     census = run(f"{masks} rayrig run --nodes 2 -- python $P/census.py").result()
     assert (census["nodes"], gpus_by_host(census)) == (2, one_each(node1=[4, 6]))
+
+
+@pytest.mark.lab
+def test_isolation_holds_with_a_hip_that_ignores_cudas_variable():
+    deaf = "mkdir deaf; cp $P/deaf_to_cuda.py deaf/sitecustomize.py; export PYTHONPATH=deaf:$PYTHONPATH"
+    narrowed = "CUDA_VISIBLE_DEVICES=2 python -m labgpu >narrowed"
+    command = f"sh -c '{narrowed} && python $P/census.py && python $P/train_devices.py'"
+    script = run(f"{deaf}; ROCR_VISIBLE_DEVICES=1,2,3 rayrig run --cpus 4 -- {command}")
+    census, used = script.succeeds().results(2)
+    assert gpus_by_host(census) == one_each(node1=[1, 2, 3]) and sorted(used) == sorted(PCI[1:4])
+    assert sh("cat /home/alice/narrowed") == f'["{PCI[2]}"]'

@@ -26,6 +26,27 @@ def test_the_chosen_interface_is_rays_nccls_and_gloos():
 
 
 @pytest.mark.lab(2)
+def test_collectives_get_the_network_that_works_with_all_its_ports():
+    add_second_network()
+    for n in (1, 2):
+        sh(f"on node{n} ip link add ib1 up type bridge; on node{n} ip addr add 10.89.0.{n}/24 dev ib1")
+    program = "python $P/environment.py NCCL_SOCKET_IFNAME GLOO_SOCKET_IFNAME"
+    job = Batch(f"rayrig run --interface ib0 -- {program}; rayrig run -- {program}", "-N2").succeeds()
+    chosen, found = ({(it["NCCL_SOCKET_IFNAME"], it["GLOO_SOCKET_IFNAME"]) for it in nodes} for nodes in job.results(2))
+    assert chosen == {("ib0,ib1", "ib0")}
+    assert found == {(None, "eth0")}  # RCCL prefers InfiniBand by itself
+
+
+@pytest.mark.lab(2)
+def test_gloo_connects_where_each_name_is_loopback():
+    for host in ("node1", "node2"):
+        Path(f"/run/lab/hosts.{host}").write_text(f"127.0.1.1 {host}\n{sh(f'grep -v {host} /etc/hosts')}\n")
+        sh(f"on {host} mount --bind /run/lab/hosts.{host} /etc/hosts")
+    job = Batch("rayrig doctor --cluster", "-N2 -c2")
+    job.says("A Gloo all-reduce over 2 CPU ranks gives the right sum.").wait()
+
+
+@pytest.mark.lab(2)
 def test_false_names_a_dead_default_route_and_a_proxy():
     sh("on node1 ip link add up0 up type veth peer up1; on node1 ip link set up1 up")
     sh("on node1 ip addr add 10.99.0.1/24 dev up0; on node1 ip route add default via 10.99.0.2")

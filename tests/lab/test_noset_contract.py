@@ -15,7 +15,7 @@ def check_ids_are_both_indices_and_masks(holders):
     assert [holder["sees"] for holder in holders] == [SHARE, SHARE]
     assert [holder["id"] for holder in holders] == ["0", "1"]
     assert [holder["as a mask"] for holder in holders] == [[gpu] for gpu in SHARE]
-    assert [len(holder["masks"]) for holder in holders] == [1, 1]  # verl and vLLM refuse two that may disagree
+    assert [len(holder["masks"]) for holder in holders] == [1, 1]  # verl and vLLM refuse two that disagree
 
 
 @pytest.mark.lab

@@ -109,3 +109,19 @@ def test_with_hardware_threads_all_nodes_have_what_was_asked_for(options, cpus):
 def test_gpus_that_are_no_resource_of_slurms_come_with_the_node():
     Batch("rayrig run -- true", "--exclusive").says("8 x AMD").succeeds()
     run("rayrig run --on slurm --gpus 4 -- true", "login").says("16 CPUs").says("4 x AMD").succeeds()
+
+
+@pytest.mark.lab(LAB_SLURM_CONF="PrivateData=nodes,partitions")
+def test_hidden_nodes_get_a_word_about_cpus():
+    run("rayrig run --on slurm --gpus 4 --memory 4G -- true", "login").says("--cpus").says("4 x AMD").succeeds()
+
+
+@pytest.mark.lab(2)
+def test_what_is_exported_for_mpi_ranks_does_no_harm_in_tasks():
+    exports = "export OMP_PROC_BIND=spread OMP_PLACES=threads"
+    command = "sh -c 'echo kept $OMP_PLACES; python $P/beside_mpi.py'"
+    job = Batch(f"{exports}; rayrig run -- {command}", "-N2 --ntasks-per-node=4")
+    seen = job.result()
+    assert sorted(seen) == ["node1", "node2"] and "kept threads" in job.out
+    for host, task in seen.items():
+        assert task["Open MPI"] == task["MPICH"] == [host] * 2 and task["cores after"] == task["cores before"]

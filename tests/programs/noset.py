@@ -23,7 +23,7 @@ def seen_by_a_child(ids):
 class Holder:
     def look(self):
         (id,) = ray.get_gpu_ids()
-        masks = [name for name in ("ROCR", "HIP", "CUDA") if f"{name}_VISIBLE_DEVICES" in os.environ]
+        masks = list({os.environ.get(f"{name}_VISIBLE_DEVICES") for name in ("ROCR", "HIP", "CUDA")} - {None})
         seen = {"id": id, "sees": labgpu.visible(), "masks": masks}
         return {**seen, "as a mask": seen_by_a_child(id)} if SWITCH["env_vars"].items() <= os.environ.items() else seen
 

@@ -69,8 +69,17 @@ static int denied(int m) {
   errno = saved;
   return no;
 }
+/* The render minor in /dev/fakekfd.resetting, or 0. While one GPU is reset, amdkfd refuses all opens (kfd_is_locked). */
+static int resetting(void) {
+  char t[8] = ""; int saved = errno, fd = syscall(SYS_openat, AT_FDCWD, "/dev/fakekfd.resetting", O_RDONLY | O_CLOEXEC, 0);
+  if (fd >= 0) { if (read(fd, t, sizeof t - 1) < 0) t[0] = 0; close(fd); }
+  errno = saved;
+  return atoi(t);
+}
 static int do_open(const char *p, int fl, mode_t mode) {
   const char *s;
+  if (p && !strcmp(p, "/dev/kfd") && resetting()) { errno = EINVAL; return -1; }
+  if (p && !strncmp(p, "/dev/dri/renderD", 16) && resetting() == atoi(p + 16)) { errno = EHWPOISON; return -1; }
   if (p && !strncmp(p, "/dev/dri/renderD", 16) && !(fl & O_PATH)) return open_render(atoi(p + 16), fl);
   /* The kernel hides the topology files of a GPU that the device cgroup denies. */
   if (p && !(fl & O_DIRECTORY) && !strncmp(p, "/sys/", 5) && (s = strstr(p, "/topology/nodes/")) && strchr(s + 16, '/')) {

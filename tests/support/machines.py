@@ -38,6 +38,8 @@ MACHINES = {
     "interleaved": [replace(card, island=1 + i % 2) for i, card in enumerate(MI210[:4])],
     "mi300x-qpx": [Card(bus, 0x74A1, 90402, 192, island=1, partitions=4) for bus in (0x15, 0x05)],
     "mi300x-vf": [Card(0x41, 0x74B5, 90402, 192)],
+    "mi300a": [Card(bus, 0x74A0, 90402, 128, island=1) for bus in (0x01, 0x02)],
+    "strix-halo": [Card(0xC5, 0x1586, 110501, 96)],
     "desktop": [Card(0x03, 0x744C, 110000, 24), Card(0x12, 0x164E, 100306, 1)],
 }
 PCI = [card.pci for card in MI210]
@@ -202,12 +204,12 @@ def _link(path, target):
     path.symlink_to(os.path.relpath(target, path.parent))
 
 
-if __name__ == "__main__":
-    name, root = sys.argv[1:]
-    write(root, MACHINES[name]) if name in MACHINES else unpack(root, name)
-
-
 def set_uncorrectable_errors(root, pci, number):
     counter = device_folder(root, pci) / "ras/umc_err_count"
     counter.parent.mkdir(exist_ok=True)
     counter.write_text(f"ue: {number}\nce: 0\n")
+
+
+if __name__ == "__main__":
+    name, root = sys.argv[1:]
+    write(root, MACHINES[name]) if name in MACHINES else unpack(root, name)

@@ -29,7 +29,9 @@ def replayed(entries):
     told = first.details
     settings = msgspec.convert(told["settings"], Settings)
     launch = Launch.new(settings, command=("job",) * told["has_a_command"], owned=told["owned"], commit=None)
-    record = ClusterRecord(name="x", state="starting", provider="-", created_at=0, number=told["attempt"])
+    record = ClusterRecord(
+        name="x", state="starting", provider="-", created_at=0, number=told["attempt"], gpus=told["gpus"]
+    )
     spec = AgentSpec.of(launch, placement=msgspec.convert(told["placement"], Placement), record=record)
     head = Member(msgspec.convert(told["join"], Join))
     policy = Policy(spec, head.join.host, first.time)

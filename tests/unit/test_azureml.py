@@ -9,6 +9,7 @@ import venv
 import zipfile
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from rayrig import RayrigError
@@ -270,9 +271,12 @@ def test_the_output_is_rank_0s_under_any_of_the_services_names(monkeypatch, caps
     assert capsys.readouterr().err.count("known as rank 0's log: user_logs/unheard_of.txt") == (0 if first else 1)
 
 
-@pytest.mark.parametrize("count", [0, 1, 200])
-def test_earlier_attempts_travel_in_tags_that_the_service_takes(count):
-    attempts = tuple(Attempt(hosts=("a", "b"), reason="stalled", gpu_hours=float(hours)) for hours in range(count))
-    tags = manifest.tags_for_earlier(attempts)
-    assert all(len(value) <= 5000 for value in tags.values())
-    assert manifest.earlier_attempts_in({manifest.KIND_TAG: "batch", **tags}) == attempts
+@pytest.mark.parametrize(("count", "nodes"), [(1, 2), (2, 2), (101, 2), (1, 21), (20, 100), (101, 100)])
+def test_attempts_travel_in_tags_that_the_service_takes(count, nodes):
+    hosts = tuple(f"{number:032x}000000" for number in range(nodes))
+    attempts = [Attempt(hosts=hosts, reason="stalled", gpu_hours=float(hours)) for hours in range(count)]
+    tags = manifest.tags_for(attempts)
+    assert len(tags) <= 30 and all(len(value) <= 1000 for value in tags.values())
+    told = [*manifest.earlier_attempts_in(tags), msgspec.json.decode(tags[manifest.ENDED_TAG], type=Attempt)]
+    assert [(it.reason, it.gpu_hours) for it in told] == [(it.reason, it.gpu_hours) for it in attempts]
+    assert all(it.hosts == hosts[: len(it.hosts)] for it in told) and (nodes > 2 or told == attempts)

@@ -316,6 +316,15 @@ def test_chunks_add_up_however_qstat_folds_them(chunks):
     assert found == {host: sum(count for other, count in chunks if other == host) for host, _ in chunks}
 
 
+@pytest.mark.parametrize(
+    ("place", "vnode", "cpus"),
+    [("scatter:exclhost", "a[0]", None), ("scatter:excl", "a", None), ("excl", "a[0]", 1), ("scatter", "a", 1)],
+)
+def test_a_host_that_pbs_gives_to_one_job_alone_is_whole(place, vnode, cpus):
+    text = qstat(exec_vnode=f"({vnode}:ncpus=1)", **{"Resource_List.place": place})
+    assert pbs.parse_grants(pbs.parse_jobs(text)["7.pbs"])["a"].cpus == cpus
+
+
 @given(
     st.lists(st.sampled_from(["(", ")", "+", "a", "/", ":ncpus=", ":mem=", "9", "kb", "[", "-", ",", " "])).map("".join)
 )

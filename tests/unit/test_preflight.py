@@ -196,6 +196,63 @@ def test_a_lost_agent_is_started_again_rather_than_use_a_spare_with_faults():
     assert at_work(world.bring_up()) == ["n0", "n1"]
 
 
+def answers_the_preflight(world, rank, **findings):
+    world.asked.pop(world.members[rank])
+    world.tell(events.Answered(world.members[rank], Checked(**findings)))
+
+
+def at_the_second_preflight(size, **options):
+    world = World(size, restarts=5, **options).bring_up()
+    play(world, [("lose_ray", 1), ("stop_attempt", 0)])
+    return world
+
+
+@pytest.mark.parametrize("job", [JOB, None])
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_run_never_goes_on_with_fewer_gpus(job, rank):
+    world = at_the_second_preflight(2, job=job)
+    answers_the_preflight(world, rank, faults=("a GPU has gone",), has_lost_gpus=True)
+    world.bring_up()
+    assert world.outcome.status and len(world.all(events.Run)) == 1 and f"n{rank}" in world.policy.at_fault
+    assert world.is_requeued or not job
+    assert any(f"n{rank}" in it.text and "fewer GPUs" in it.text for it in world.all(events.Say))
+
+
+@pytest.mark.parametrize("options", [{"spares": 1}, {"min_nodes": 2}])
+def test_a_node_that_has_lost_a_gpu_is_left_out_where_the_user_allows_it(options):
+    world = World(3, restarts=5, **options).bring_up()
+    play(world, [("lose_ray", 0), ("stop_attempt", 0)])
+    answers_the_preflight(world, 1, faults=("a GPU has gone",), has_lost_gpus=True)
+    assert at_work(world.bring_up()) == ["n0", "n2"]
+
+
+@pytest.mark.parametrize(("first", "runs"), [((), True), ((0, 0), True), ((1, 1), False)])
+def test_a_requeued_job_has_the_gpus_of_its_first_attempt(first, runs):
+    world = World(2, job=JOB, restarts=5)
+    world.policy.first_gpus = first
+    assert world.bring_up().is_running == runs
+
+
+def test_the_preflight_waits_for_as_long_as_a_node_says_that_it_is_being_reset():
+    world = at_the_second_preflight(2)
+    world.answer(0)
+    for _ in range(10):
+        world.tell(events.Resetting(world.members[1]))
+        world.pass_time(ANSWER_SECONDS / 2)
+    assert (at_work(world.bring_up()), world.policy.attempt) == (["n0", "n1"], 2)
+    assert sum("resetting" in it.text for it in world.all(events.Say)) == 1
+
+
+def test_a_node_with_a_port_down_gives_way_to_a_spare():
+    world = World(3, spares=1)
+    play(world, [("join", 1), ("join", 2)])
+    for rank in range(3):
+        answers_the_preflight(world, rank, ports={"hsn0": True, "hsn1": rank != 1, "unused": False})
+    assert at_work(world.bring_up()) == ["n0", "n2"]
+    (said,) = world.all(events.Say)
+    assert said.text == "warning: n1: the network port hsn1 is down there, and up on its peers; it is left out"
+
+
 def inspection_of(root, provider="local", **options):
     spec = AgentSpec.of(Launch.new(Settings(**options)), placement=Placement(provider=provider))
     return Inspection(spec, {"RAYRIG_SYSROOT": str(root)}, interpreter.ours())
@@ -216,8 +273,8 @@ def test_the_preflight_sees_a_gpu_that_has_gone_and_memory_that_is_held(tmp_path
     assert inspection.examine(share)[:2] == ((), False)
     (machines.device_folder(root, machines.PCI[1]) / "mem_info_vram_used").write_text(str(3 << 30))
     unplug(root, inspection.gpus_of(share)[-1])
-    (gone, held), is_memory_held, gpus, _ = inspection.examine(share)
-    assert "GPU 7" in gone and "3 GiB on GPU 1" in held and is_memory_held
+    (gone, held), is_memory_held, gpus, _, has_lost_gpus = inspection.examine(share)
+    assert "GPU 7" in gone and "3 GiB on GPU 1" in held and is_memory_held and has_lost_gpus
     assert gpus == inspection.gpus_of(share) and len(gpus) == 7
     recalled = inspection_of(root)
     assert recalled.examine(share).faults == ("it has 7 GPUs of 8",)

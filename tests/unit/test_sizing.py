@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rayrig import RayrigError
-from rayrig._agent.node.sizing import size_node
+from rayrig._agent.node.sizing import size_node, unseen_memory_limit
 from rayrig._agent.policy import shares
 from rayrig._base.host import limits
 from rayrig._base.host.limits import Limits
@@ -134,3 +134,10 @@ def test_a_machine_is_divided_evenly_and_in_runs(gpus, nodes):
 def test_dividing_more_gpus_than_there_are():
     with pytest.raises(RayrigError, match="3 nodes of 2 GPUs need 6, and there are 4"):
         shares.assign([Join(host="x", machine="x", gpus=tuple("abcd"))] * 3, divide=True, gpus_each=2)
+
+
+def test_memory_is_judged_by_the_grant_where_other_jobs_have_the_rest(monkeypatch):
+    monkeypatch.setattr("rayrig._agent.node.sizing.inner_memory_cgroup", lambda: None)
+    limit = unseen_memory_limit(Grant(memory=10 * GIB), HOST, {})
+    assert (limit.size, limit.is_enforced) == (10 * GIB, False)
+    assert unseen_memory_limit(Grant(memory=99 * GIB), HOST, {}) is None

@@ -25,7 +25,7 @@ from rayrig._providers import allocation
 from rayrig._run import records
 from rayrig._run.agent_spec import AgentSpec
 from rayrig._transport.folder import collecting, shipping
-from rayrig._transport.stdio import messages
+from rayrig._transport.stdio import messages, shells
 from rayrig._transport.stdio.messages import (
     Detach,
     Event,
@@ -147,6 +147,7 @@ def main() -> int:
             return 0
         if spec.role == "collector":
             return collecting.send(spec, console.events)
+        shells.check_the_wrap(spec)
         if scheduled := allocation.own_host(os.environ):
             if scheduled[0] == spec.head_step_on:
                 return head_step.serve(spec.id)

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Awaitable
 
 from rayrig._agent import standby, summary
-from rayrig._agent.node import logs
+from rayrig._agent.node import checkup, logs
 from rayrig._agent.node.dashboard import Gateway
 from rayrig._agent.node.member import Membership
 from rayrig._agent.node.ray_node import Node
@@ -65,6 +65,7 @@ class Worker(Role):
             asyncio.get_running_loop().call_later(limit, agent.end, out_of_time(cause, agent.host))
         if self._spec.contact:
             agent.start_others(self._spec.contact)
+        await checkup.wait_for_the_driver(agent)
         try:
             self._address = own_addresses(interface)[0] if interface else None
             self._node = Node(agent)

@@ -12,6 +12,7 @@ from rayrig._base.model.gpu import Gpu, Hidden, Inventory
 from rayrig._gpus.products import INTEGRATED_GFX, amd_product, gfx_name
 
 TOPOLOGY = "sys/class/kfd/kfd/topology/nodes"
+OF_A_RESET = (errno.EINVAL, 133)  # the second is EHWPOISON, which Python has no name for
 _VRAM_HEAPS = (1, 2)
 _DENIED = "its device cgroup denies it to this job"
 
@@ -46,11 +47,24 @@ def open_error(device: Path) -> int:
     return 0
 
 
+def refusal(root: Path) -> int:
+    """The errno with which the driver now keeps programs from the node's GPUs, or 0.
+
+    While any one of them is being reset, /dev/kfd gives EINVAL, and that one's render node EHWPOISON.
+    """
+    if not (root / TOPOLOGY).is_dir():
+        return 0
+    renderers = (open_error(device) for device in (root / "dev/dri").glob("renderD*"))
+    return open_error(root / "dev/kfd") or next((it for it in renderers if it in OF_A_RESET), 0)
+
+
 def _runtime_fault(root: Path, gpus: list[Gpu], errors: dict[str, int]) -> str | None:
     """What stops AMD's runtime altogether, whichever GPU is asked for."""
     if error := open_error(root / "dev/kfd"):
         if error == errno.ENOENT:
             return "/dev/kfd is missing; a container needs --device /dev/kfd --device /dev/dri"
+        if error in OF_A_RESET:
+            return "/dev/kfd refuses every program, as it does while a GPU is being reset"
         return f"/dev/kfd cannot be opened ({os.strerror(error)}){_group_advice(root / 'dev/kfd', error)}"
     for gpu in gpus:
         if errors[gpu.pci] == errno.EACCES:

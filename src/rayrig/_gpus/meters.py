@@ -1,6 +1,5 @@
 """What GPUs are doing, from AMD's sysfs files and NVIDIA's NVML. Any of these calls may hang on a sick GPU."""
 
-import contextlib
 import functools
 import glob
 import os
@@ -14,6 +13,7 @@ from rayrig._gpus.nvidia import load_nvml
 
 Tenants = dict[int, int | None]  # the bytes that each process has on a GPU, by the host's pid for it
 
+_PROCESSES = "sys/class/kfd/kfd/proc"
 # AMD's runtime opens every GPU that it can, and may keep a few pages on those that it never uses.
 _TOKEN_MEMORY = 16 << 20
 # The hot spot, which is all that MI300 has, else the edge. The mean power, else the present one.
@@ -40,7 +40,7 @@ def tenants_of(gpus: Sequence[Gpu], root: Path) -> dict[str, Tenants]:
     if real and real[0].vendor == "nvidia":
         return {gpu.key: _nvidia_tenants(gpu) for gpu in real}
     found: dict[str, Tenants] = {gpu.key: {} for gpu in real}
-    folder = f"{root}/sys/class/kfd/kfd/proc"
+    folder = f"{root}/{_PROCESSES}"
     for pid in filter(str.isdecimal, os.listdir(folder) if real and os.path.isdir(folder) else ()):
         for gpu in real:
             if (used := _number(f"{folder}/{pid}/vram_{gpu.kfd_id}") or 0) > _TOKEN_MEMORY:
@@ -48,15 +48,20 @@ def tenants_of(gpus: Sequence[Gpu], root: Path) -> dict[str, Tenants]:
     return found
 
 
-def uncorrectable_errors(gpu: Gpu, root: Path) -> int:
-    """Since the driver was loaded; 0 where there are no counters."""
+def uncorrectable_errors(gpu: Gpu, root: Path) -> int | None:
+    """Their number since the driver was loaded. It is 0 where there are no counters, and None if one will not say."""
     if gpu.vendor == "nvidia":
         kind = (_nvml().NVML_MEMORY_ERROR_TYPE_UNCORRECTED, _nvml().NVML_VOLATILE_ECC)
         return int(_ask_nvml("TotalEccErrors", gpu, *kind) or 0)
-    total = 0
-    for block in amd_device_folder(gpu, root).glob("ras/*_err_count"):
-        with contextlib.suppress(OSError):
-            total += sum(map(int, re.findall(rb"^ue: *([0-9]{1,18})", block.read_bytes(), re.MULTILINE)))
+    total, device = 0, amd_device_folder(gpu, root)
+    for block in (*device.glob("ras/*_err_count"), *device.glob("ras/aca_*")):  # MI300 has the second kind
+        try:
+            text = block.read_bytes()
+        except OSError:  # a block that this GPU lacks
+            continue
+        if text.startswith(b"Query currently inaccessible"):
+            return None
+        total += sum(map(int, re.findall(rb"^[ud]e: *([0-9]{1,18})", text, re.MULTILINE)))  # a poisoned page is `de`
     return total
 
 
@@ -66,6 +71,7 @@ def amd_device_folder(gpu: Gpu, root: Path) -> Path:
 
 class _AmdMeter:
     def __init__(self, gpu: Gpu, root: Path) -> None:
+        self._gpu, self._root = gpu, root
         self._device = str(amd_device_folder(gpu, root))
         self._sensors: str | None = None
 
@@ -76,10 +82,18 @@ class _AmdMeter:
             self._sensors = next(glob.iglob(f"{glob.escape(self._device)}/hwmon/hwmon*"), None)
         return Reading(
             busy_percent=busy if busy is not None and busy <= 100 else None,
-            memory_used=_number(f"{self._device}/mem_info_vram_used"),
+            memory_used=self._memory_used(),
             celsius=None if millidegrees is None else millidegrees / 1e3,
             watts=None if microwatts is None else microwatts / 1e6,
         )
+
+    def _memory_used(self) -> int | None:
+        """An APU's GPU uses the host's memory. Its own counter is absent, or covers only a small carve-out."""
+        if not (self._gpu.integrated or "MI300A" in self._gpu.model):
+            return _number(f"{self._device}/mem_info_vram_used")
+        if not os.path.isdir(self._root / _PROCESSES):
+            return None
+        return sum(used or 0 for used in tenants_of([self._gpu], self._root)[self._gpu.key].values())
 
     def _sensor(self, names: Sequence[str]) -> int | None:
         values = (_number(f"{self._sensors}/{name}") for name in names if self._sensors)

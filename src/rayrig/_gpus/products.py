@@ -36,6 +36,7 @@ _PRODUCTS = {
     (0x75A0, 0x75B0): _instinct("MI350X", "MI350X-OAM"),
     (0x75A3, 0x75B3): _instinct("MI355X", "MI355X-OAM"),
     (0x75A8, 0x75B8): _instinct("MI350P"),
+    (0x75C1,): _instinct("MI455X"),
     (0x744C,): _radeon("RX 7900"),
     (0x7448,): _radeon("PRO W7900"),
     (0x7460, 0x7461): _radeon("PRO V710"),
@@ -43,18 +44,23 @@ _PRODUCTS = {
     (0x7551,): _radeon("AI PRO R9700"),
 }
 AMD_PRODUCTS = {device_id: product for ids, product in _PRODUCTS.items() for device_id in ids}
+_BY_TARGET: dict[str | None, Product] = {"gfx1250": _instinct("MI400 series")}
 
 # The graphics of Ryzen and Steam Deck processors. MI300A is an APU too, but the reason its machine exists.
 INTEGRATED_GFX = frozenset(
     f"gfx{target}"
-    for target in ["902", "909", "90c", "1013", "1033", "1035", "1036", "1037", "1103", "1150", "1151", "1152", "1153"]
+    for target in "902 909 90c 1013 1033 1035 1036 1037 1103 1150 1151 1152 1153 1154 1170 1171".split()  # noqa: SIM905
 )
 
 
 def amd_product(device_id: int, gfx: str | None) -> Product:
     """Ids that we do not know are named by their gfx target, which is what code is built for."""
     known = AMD_PRODUCTS.get(device_id)
-    return known or Product(f"AMD {gfx or 'GPU'} (device {device_id:#06x})", f"AMD-{gfx or f'{device_id:04x}'}")
+    return (
+        known
+        or _BY_TARGET.get(gfx)
+        or Product(f"AMD {gfx or 'GPU'} (device {device_id:#06x})", f"AMD-{gfx or f'{device_id:04x}'}")
+    )
 
 
 def gfx_name(target_version: int) -> str | None:

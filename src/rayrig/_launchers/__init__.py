@@ -10,8 +10,9 @@ __all__ = ["Plan", "Started", "plan_for"]
 
 def plan_for(launch: Launch, cluster: ClusterRecord | None = None) -> Plan:
     """`cluster`: the one that the launch joins."""
-    from rayrig._launchers import here, ssh, submitted
+    from rayrig._launchers import containers, here, ssh, submitted
 
+    containers.check_command(launch.command)
     if launch.settings.on == "azureml" and (cluster or launch.settings.head_here):
         from rayrig._launchers import azureml
 

@@ -24,6 +24,7 @@ from rayrig._transport.stdio.link import Link
 
 _CONNECT_SECONDS = 60  # beyond the agents' own time-outs, for the shells that start them
 _PARTING_SECONDS = 5
+_NO_INPUT = "The prefix of --wrap has to pass on stdin, as Docker does with -i, and to run the words that follow it."
 _LINK_LOST = "The link is lost. What runs there ends as soon as it notices."
 
 
@@ -180,7 +181,8 @@ class AgentGroup:
                     raise ClusterError(failure) if self._is_cancelled else HeadLostError(failure)
                 self._end(link.status or 0)
         elif link is first:
-            raise HeadLostError(link.failure())
+            is_unfed = self._spec.settings.wrap and link.status == 0  # an agent without input has nothing to do
+            raise HeadLostError(replace(link.failure(), remedy=_NO_INPUT) if is_unfed else link.failure())
         else:
             self._on_unstarted(messages.Unstarted(link.shell.hosts, link.failure()))
             link.is_ready.set()

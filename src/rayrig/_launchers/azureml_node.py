@@ -25,7 +25,6 @@ from rayrig._providers import allocation
 from rayrig._providers.azureml import mounts, token_server, usual_ports
 from rayrig._providers.azureml.keys import KeyPair, unseal
 from rayrig._providers.azureml.manifest import (
-    ENDED_TAG,
     ENV_TAG,
     EXIT_TAG,
     GAVE_UP_TAG,
@@ -34,7 +33,7 @@ from rayrig._providers.azureml.manifest import (
     Notice,
     contact_of,
     notice_in,
-    tags_for_earlier,
+    tags_for,
 )
 from rayrig._providers.azureml.tracking import Tracking
 from rayrig._ray import environment
@@ -47,7 +46,6 @@ from rayrig._transport.stdio.messages import Event, Listening, Ready
 Found = TypeVar("Found")
 KEPT_LOGS = "logs/rayrig"  # Azure ML stores a job's `logs` folder
 _PARTING_SECONDS = 15
-_HOSTS_TOLD = 64  # a tag holds 5,000 characters
 
 
 class JobConsole(Console):
@@ -127,13 +125,12 @@ class _Node:
             shutil.copytree(records.folder_of(self._common.name) / "logs", KEPT_LOGS, dirs_exist_ok=True)
             self._console.say(f"Ray's logs are stored with the job, in {KEPT_LOGS}")
         attempts = record.attempts if record else [Attempt(reason="not-started" if status == CLUSTER_FAILED else None)]
-        *earlier, told = (replace(it, hosts=it.hosts[:_HOSTS_TOLD]) for it in attempts)
+        gave_up = attempts[-1].reason == "not-started"
         with passed_over(RayrigError):  # the status matters more
-            for key, value in tags_for_earlier(earlier).items():
+            for key, value in tags_for(attempts).items():
                 self._tracking.set_tag(key, value)
         with passed_over(RayrigError):
-            self._tracking.set_tag(ENDED_TAG, msgspec.json.encode(told).decode())
-            self._tracking.set_tag(GAVE_UP_TAG if told.reason == "not-started" else EXIT_TAG, str(status))
+            self._tracking.set_tag(GAVE_UP_TAG if gave_up else EXIT_TAG, str(status))
         return status
 
     def _lead(self) -> int:
@@ -143,11 +140,11 @@ class _Node:
             if not manifest.launch.command:  # nobody would know the new token, and the nodes would idle
                 raise RayrigError("Azure ML has restarted the job, and a cluster cannot be resumed")
             self._tracking.set_tag(EXIT_TAG, "restarted")
-        reception = token_server.TokenServer(keys, settings)
-        self._tracking.set_tag(HEAD_TAG, msgspec.json.encode(reception.notice).decode())
-        contact, env = contact_of(manifest.job, reception.notice, keys, manifest.public_key), self._receive_env(keys)
+        server = token_server.TokenServer(keys, settings)
+        self._tracking.set_tag(HEAD_TAG, msgspec.json.encode(server.notice).decode())
+        contact, env = contact_of(manifest.job, server.notice, keys, manifest.public_key), self._receive_env(keys)
         invitation = token_server.Invitation(contact=contact, env=env)
-        self._console.on_listening = lambda: self._console.serve(reception.serve(invitation, self._tracking))
+        self._console.on_listening = lambda: self._console.serve(server.serve(invitation, self._tracking))
         settings = dataclasses.replace(settings, env=env, logs=settings.logs and os.path.abspath(KEPT_LOGS))
         if manifest.launch.owned:  # the notebook's tunnel takes the same number
             settings = usual_ports.with_dashboard(settings)

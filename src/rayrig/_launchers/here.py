@@ -17,7 +17,7 @@ from rayrig._base.say import say, warn
 from rayrig._base.settings import Settings
 from rayrig._base.text import storable
 from rayrig._base.units import count
-from rayrig._launchers import job_shells
+from rayrig._launchers import containers, job_shells
 from rayrig._launchers.direct import Direct
 from rayrig._launchers.plan import Plan, Started
 from rayrig._monitor import rerun
@@ -64,6 +64,7 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
     if address := azureml.running_ray(os.environ):
         return RayIsUp(address, launch)
     settings, is_submitted = launch.settings, launch.settings.on != "here"
+    containers.check_that_we_see_the_job(os.environ, launch.command)
     slurm_variables.correct()
     hydra = ranks.hydra_address(command_lines_above()) if "PMI_RANK" in os.environ else {}
     found = allocation.detect({**os.environ, **hydra})

@@ -110,6 +110,8 @@ def _resumed(holder: ClusterRecord, record: ClusterRecord) -> ClusterRecord:
         holder = holder.requeued(attempt, scheduler.killed_for(holder.route) if scheduler else None)
     elif record.number > holder.number and record.earlier:  # its launcher has begun another attempt
         holder = replace(holder, number=record.number, earlier=record.earlier)
-    kept = {it: getattr(holder, it) for it in ("id", "created_at", "attempt", "number", "earlier", "logs", "files")}
+    kept = {
+        it: getattr(holder, it) for it in ("id", "created_at", "attempt", "number", "earlier", "gpus", "logs", "files")
+    }
     kept["settings"] = holder.settings or record.settings  # a job is not told those that only its submission needs
     return replace(record, **kept, route=replace(record.route, launcher=holder.route.launcher))

@@ -7,7 +7,7 @@ from pathlib import Path
 import rayrig
 from rayrig._base.environ import Changes
 from rayrig._base.errors import RayrigError
-from rayrig._base.host import files
+from rayrig._base.host import files, network
 from rayrig._base.host.limits import allowed_cores, cores_near
 from rayrig._base.host.network import LOOPBACK, interfaces
 from rayrig._base.model.gpu import CUDA, MASK_VARIABLES, Gpu, Vendor
@@ -108,6 +108,31 @@ def for_import(environ: Mapping[str, str], folder: Path, python: Python, *, node
     }
 
 
+def for_workers_alone(environ: Mapping[str, str], settings: Settings, *, is_in_a_job: bool) -> Changes:
+    """What keeps a site's provisions for MPI programs from harming Ray's workers. The command itself keeps them.
+
+    An mpirun in a task would read the job's layout, and start its ranks on the first node.
+    """
+    changes: Changes = {name: None for name in variables.THREAD_BINDING if name not in settings.env}
+    local_ranks = {
+        "PRTE_MCA_ras": "^slurm,pbs,lsf,gridengine",  # Open MPI 5
+        "OMPI_MCA_ras": "^slurm,tm,lsf,gridengine",  # and 4
+        "HYDRA_RMK": "user",  # MPICH
+        "I_MPI_HYDRA_RMK": "user",
+    }
+    return changes | {name: environ.get(name, value) for name, value in local_ranks.items() if is_in_a_job}
+
+
+def for_collectives(environ: Mapping[str, str], address: str, *, is_chosen: bool) -> Changes:
+    """Give Gloo and RCCL the network on which this node has reached the others. Gloo would go by the host's name."""
+    if not (ports := network.ports_like(address)) or (network.is_loopback(address) and not is_chosen):
+        return {}
+    changes: Changes = {"GLOO_SOCKET_IFNAME": environ.get("GLOO_SOCKET_IFNAME", ports[0])}
+    if is_chosen or network.is_fabric(ports[0]) or not any(map(network.is_fabric, interfaces())):
+        changes["NCCL_SOCKET_IFNAME"] = environ.get("NCCL_SOCKET_IFNAME", ",".join(ports))
+    return changes
+
+
 def for_hearing_silence(environ: Mapping[str, str], stall: float | None) -> Changes:
     """Output must not wait in a buffer, and Ray's libraries must not fill the silence with their own."""
     if not stall:
@@ -153,10 +178,7 @@ def for_node(
         changes |= {**node.mask(node.ids), "GPU_DEVICE_ORDINAL": None}
     if vendor == "nvidia":
         changes["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
-    if interface := settings.interface:
-        changes["NCCL_SOCKET_IFNAME"] = environ.get("NCCL_SOCKET_IFNAME", interface)
-        changes["GLOO_SOCKET_IFNAME"] = environ.get("GLOO_SOCKET_IFNAME", interface)
-    return changes
+    return changes | for_collectives(environ, address, is_chosen=bool(settings.interface))
 
 
 def for_drivers(environ: Mapping[str, str], ray_address: str, dashboard_port: int) -> Changes:

@@ -122,3 +122,12 @@ class Unadapted:
                 is_the_commands = COMMAND in driver.environ() and driver.name() != "java"  # such as Spark's
                 if is_the_commands and not self._gcs.internal_kv_get(JOBS + job.encode(), NAMESPACE, 10):
                     yield drivers[job]
+
+    def end_if_in_a_container(self, pid: int) -> str | None:
+        """End a driver that the command has put in a container without its tasks, and return that image."""
+        with contextlib.suppress(psutil.Error):
+            driver = psutil.Process(pid)
+            if (image := variables.image_in(driver.environ())) and image != variables.image_in(os.environ):
+                driver.kill()
+                return image
+        return None

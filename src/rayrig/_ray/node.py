@@ -144,8 +144,9 @@ class _NodeProcess:
         verdict = json.loads(self._verdict.readline() or '{"refused": "--preload crashed"}') if self._verdict else {}
         if "refused" in verdict:
             return NodeDown(verdict["refused"], worth_retrying=False)
+        raylet = next((pid for pid, name in self._daemons.names.items() if name == "raylet"), 0)
         return dataclasses.replace(
-            up, remarks=(*verdict.values(), *warnings, *self._about_incompatibilities(is_plain=is_plain))
+            up, raylet=raylet, remarks=(*verdict.values(), *warnings, *self._about_incompatibilities(is_plain=is_plain))
         )
 
     def _about_incompatibilities(self, *, is_plain: bool) -> Iterator[str]:

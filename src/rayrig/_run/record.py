@@ -88,6 +88,7 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     supervisor: Process | None = field(default=None, name="keeper")  # the process that keeps this record
     ends_at: float | None = None
     nodes: int = 0
+    gpus: tuple[int, ...] = ()  # of each node of its first attempt, if it may run again
     host: str | None = None
     route: Route = Route()
     contact: Contact | None = None
@@ -178,7 +179,7 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
             attempt=attempt,
             number=self.number + self.has_begun,
             earlier=replace(self, reason=reason).attempts if self.has_begun else self.earlier,
-            **{name: getattr(self, name) for name in (*kept, "route", "joins", "restarts", "logs", "files")},
+            **{name: getattr(self, name) for name in (*kept, "route", "joins", "restarts", "gpus", "logs", "files")},
         )
 
     def run_again(self, last: Outcome | None, gpu_hours: float | None) -> "ClusterRecord":

@@ -267,6 +267,8 @@ class Service:
         _need(request.token in job.tokens, 403, "this token is not of this run")
         if request.method == "GET":
             return {"run": {"data": {"tags": [{"key": key, "value": value} for key, value in job.tags.items()]}}}
+        _need(len(request.json["value"]) <= 1000, 400, "a tag's value has at most 1000 characters")
+        _need(len({*job.tags, request.json["key"]}) <= 50, 400, "a run has at most 50 tags")
         job.set_tag(request.json["key"], request.json["value"])
         return {}
 

@@ -41,6 +41,7 @@ def first_entry(spec: AgentSpec, head: Member, now: float) -> Entry:
         "settings": {name: value for name, value in chosen(spec.settings).items() if name in _OF_THE_POLICY},
         "placement": replace(spec.placement, key="", remote_starts={}),
         "attempt": spec.attempt,
+        "gpus": spec.record.gpus if spec.record else (),
         "has_a_command": bool(spec.command),
         "owned": spec.owned,
         "join": head.join,

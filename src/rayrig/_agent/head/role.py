@@ -18,6 +18,7 @@ from rayrig._agent.head.last_word import LastWord
 from rayrig._agent.head.node_provider import NodeProvider
 from rayrig._agent.head.requeues import Requeues
 from rayrig._agent.head.server import HeadServer
+from rayrig._agent.node import checkup
 from rayrig._agent.node.dashboard import Dashboard
 from rayrig._agent.node.ray_node import ATTEMPT, Node
 from rayrig._agent.policy import events
@@ -99,6 +100,7 @@ class Head(Role):
             return agent.fail(
                 agent.failure(f"the job has been requeued, and --restarts {settings.restarts} is used up")
             )
+        await checkup.wait_for_the_driver(agent)
         self._node = Node(agent)
         self._policy.seat_the_head(own := Member(self._node.introduce()))
         self._own = self._server.connect_own(own, self._node)
@@ -120,6 +122,8 @@ class Head(Role):
             meeting.close(self._spec, self._listener)
         await self._server.send_clients_away(outcome)
         if self._node:
+            if outcome.went_wrong:
+                self._node.tell_of_shortages()
             self._node.ray.kill()
         if hours := self._accounting.close():
             agent.console.say(hours)
@@ -314,7 +318,7 @@ class Head(Role):
         self._environ = (self._environ or changed(os.environ, node.changes)) | {ATTEMPT: str(attempt)}
         self._note = command_environ.note_of_the_head(self._environ, node.python, agent.scratch)
         self._note_nodes()
-        self._recorder.note(state="running")
+        self._recorder.note(state="running", gpus=self._policy.first_gpus)
         agent.in_background(self._requeues.begin_attempt(may_run_again=self._policy.may_run_again))
         if is_first:
             agent.in_background(self._accounting.run(self._status))

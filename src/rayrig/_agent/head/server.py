@@ -165,6 +165,10 @@ class HeadServer:
                 member.report(status)
             case messages.Checked() | messages.HealthCheck():
                 self._decide(events.Answered(member, message))
+            case messages.Resetting():
+                self._decide(events.Resetting(member))
+            case messages.Remark(text):
+                self._decide(events.Remarked(member, text))
             case Trouble(failure, fatal=False):
                 self._decide(events.Disturbed(member, failure))
             case Trouble(failure) | messages.RayIsDown(failure):

@@ -12,7 +12,7 @@ from rayrig._base.host.network import machine_id
 from rayrig._base.model.gpu import CUDA, MASK_VARIABLES, ROCR, Gpu, Inventory, Vendor
 from rayrig._base.settings import Settings
 from rayrig._base.units import count, listed
-from rayrig._gpus import health, meters, torch_build
+from rayrig._gpus import amd, health, meters, torch_build
 from rayrig._gpus.claims import Claims, idle_first
 from rayrig._gpus.inventory import in_slot_order, system_root, take_inventory
 from rayrig._gpus.narrowing import Narrowed, narrow
@@ -29,6 +29,7 @@ class Findings(NamedTuple):
     is_memory_held: bool  # the one fault that may pass in a moment
     gpus: tuple[Gpu, ...]  # those that are there
     baseline: Baseline
+    has_lost_gpus: bool
 
 
 class Inspection:
@@ -100,7 +101,7 @@ class Inspection:
         if occupied := health.occupied_memory(real, root):
             faults.append(f"GPU memory is still held: {listed(occupied.details)}")
         self._baseline = baseline
-        return Findings(tuple(faults), bool(occupied), gpus, baseline)
+        return Findings(tuple(faults), bool(occupied), gpus, baseline, has_lost_gpus=bool(missing))
 
     def damage(self, since: Baseline = ()) -> Iterator[str]:
         """To its GPUs, since `examine` last looked, here or in an earlier agent. It may hang on a sick one."""
@@ -111,8 +112,15 @@ class Inspection:
         for gpu in before:
             if gpu.key not in present:
                 yield f"{health.named(gpu)} has gone"
-            elif (new := meters.uncorrectable_errors(gpu, system_root(self._environ)) - before[gpu]) > 0:
-                yield f"{count(new, 'uncorrectable error')} on {health.named(gpu)}"
+                continue
+            earlier, now = before[gpu], meters.uncorrectable_errors(gpu, system_root(self._environ))
+            if earlier is not None and now is not None and now > earlier:
+                yield f"{count(now - earlier, 'uncorrectable error')} on {health.named(gpu)}"
+
+    def is_locked_out(self) -> bool:
+        """Whether the driver refuses AMD GPUs that it has let us use, which a reset explains. It may hang."""
+        has_amd = any(gpu.vendor == "amd" and not gpu.pretend for gpu in self._inventory.gpus)
+        return has_amd and bool(amd.refusal(system_root(self._environ)))
 
     def narrowed(self, share: tuple[Gpu, ...], masks: Changes) -> Narrowed:
         narrowed = narrow(share, self._inventory.reachable, self._environ, masks)

@@ -25,6 +25,7 @@ class Membership:
         self._agent, self._node, self.send, self._send_log = agent, node, send, send_log
         self._running: asyncio.Task[None] | None = None
         cause = "the process that forks Ray's workers was killed, and its workers with it"
+        node.remark = lambda text: send(messages.Remark(text))
         node.ray.on_workers_lost = lambda: send(messages.Trouble(agent.failure(cause), fatal=False))
 
     def run(self, ray: Coroutine[Any, Any, None]) -> None:
@@ -36,6 +37,7 @@ class Membership:
         agent, node = self._agent, self._node
         match order:
             case messages.SendLogs(most_bytes):
+                node.tell_of_shortages()  # the head asks for logs when something has gone wrong
                 agent.in_background(self._send_logs(most_bytes))
             case messages.KeepFiles():
                 agent.in_background(node.keep_files(self.send))
@@ -47,9 +49,9 @@ class Membership:
                 node.prepare_for(config)
                 self._stop_running()
             case messages.Check():
-                self._answer(node.check(order))
+                self._answer(node.check(order, self.send))
             case messages.HealthCheck():
-                self._answer(node.answer_health_check())
+                self._answer(node.answer_health_check(self.send))
             case messages.Leave():
                 node.on_ray_down = self.tell_that_ray_is_down
 

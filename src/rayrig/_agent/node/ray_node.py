@@ -13,6 +13,7 @@ from rayrig._agent.node.inspection import Inspection
 from rayrig._agent.node.ray_process import RayProcess
 from rayrig._agent.node.run_files import RunFiles
 from rayrig._agent.node.sampler import Sampler
+from rayrig._agent.node.shortages import Shortages
 from rayrig._agent.process.agent import Agent
 from rayrig._base.environ import Changes, changed
 from rayrig._base.errors import RayrigError
@@ -21,7 +22,7 @@ from rayrig._base.host.network import host_of
 from rayrig._base.host.steady import steady_time
 from rayrig._base.host.threads import in_thread
 from rayrig._base.log import passed_over
-from rayrig._base.model.failure import Failure
+from rayrig._base.model.failure import ClusterError, Failure
 from rayrig._base.model.gpu import Gpu
 from rayrig._base.model.node import NodeSpec, NodeUp
 from rayrig._base.model.ray_config import NodeSize, RayConfig
@@ -35,7 +36,20 @@ from rayrig._ray import environment, interpreter
 from rayrig._ray.hooks import this_node
 from rayrig._ray.hooks.job import JOB_SERVER
 from rayrig._ray.hooks.this_node import MASKS, PROGRAM
-from rayrig._transport.tcp.messages import Check, Checked, FilesKept, HealthCheck, HoldingJob, Join, Share, Stacks, Up
+from rayrig._transport.tcp.messages import (
+    Check,
+    Checked,
+    FilesKept,
+    HealthCheck,
+    HoldingJob,
+    Join,
+    Message,
+    Resetting,
+    Share,
+    Stacks,
+    Trouble,
+    Up,
+)
 
 _MOST_WORKERS_STARTING = 16
 _REGAIN_SECONDS = 15
@@ -66,7 +80,9 @@ class Node:
             loopback=spec.placement.loopback,
         )
         self.changes |= environment.for_hearing_silence(self.inherited, self._settings.stall)
-        self._for_ray = changed(os.environ, {**self.changes, PROGRAM: None})
+        is_in_a_job = bool(spec.placement.job_id)
+        for_workers = environment.for_workers_alone(self.inherited, self._settings, is_in_a_job=is_in_a_job)
+        self._for_ray = changed(os.environ, {**self.changes, **for_workers, PROGRAM: None})
         self.ray = RayProcess(agent, self.python.path, self._for_ray)
         self.ray.on_down = self._on_down
         self._inspection = Inspection(spec, self.inherited, self.python)
@@ -75,6 +91,8 @@ class Node:
         self.config = RayConfig()
         self.keeps_its_claims = False
         self.has_started = False  # or has tried to, so that there may be logs
+        self.remark: Callable[[str], None] = agent.console.say
+        self._shortages: Shortages | None = None
         self.on_ray_down: Callable[[Failure], None] = agent.fail
         self._up: NodeUp | None = None
         self._watching: asyncio.Task[None] | None = None
@@ -82,7 +100,7 @@ class Node:
     @property
     def masks(self) -> Changes:
         """Those of a driver here."""
-        return {name: self.changes[name] for name in MASKS if name in self.changes}
+        return {name: self.changes[name] for name in (*MASKS, this_node.REPEATED) if name in self.changes}
 
     @property
     def has_tokens(self) -> bool:
@@ -125,16 +143,26 @@ class Node:
         self.ray_python = python
         self.ray.relaunch(python.path, changed(environ, self.encryption))
 
-    async def check(self, order: Check) -> Checked:
+    async def check(self, order: Check, tell: Callable[[Message], None]) -> Checked:
         if self._up:
             self._agent.children.kill_strays()
+        await checkup.outlast_a_reset(self._inspection.is_locked_out, lambda: tell(Resetting()))
         return await checkup.answer(self._inspection, order, has_run=bool(self._up))
 
-    async def answer_health_check(self) -> HealthCheck:
+    async def answer_health_check(self, tell: Callable[[Message], None]) -> HealthCheck:
+        """A reset aborts every program on the node. Whether it has done damage shows at the next preflight."""
+        if await checkup.is_so(self._inspection.is_locked_out):
+            tell(Trouble(self._agent.failure("the driver is resetting its GPUs"), fatal=False))
+            return HealthCheck()
         return HealthCheck(await checkup.damage(self._inspection))
 
     async def stacks(self) -> Stacks:
         return Stacks(await stacks.take(self._agent, self.python.path))
+
+    def tell_of_shortages(self) -> None:
+        """Name what this host is short of, since something has failed."""
+        for text in self._shortages.news(after_a_failure=True) if self._shortages else ():
+            self.remark(text)
 
     def stand_by(self) -> None:
         if self._watching:
@@ -183,7 +211,7 @@ class Node:
         for folder in ("holders", "workers", "stacks"):
             (agent.scratch / folder).mkdir(exist_ok=True)
         memory_limit = sizing.unseen_memory_limit(
-            self._spec.placement.grant, changed(self.inherited, self.config.environ)
+            self._spec.placement.grant, self._limits, changed(self.inherited, self.config.environ)
         )
         self._this = environment.this_node_of(
             settings, cluster, agent.scratch, address, inspection.real_vendor
@@ -207,7 +235,7 @@ class Node:
             temp_dir=str(agent.scratch),
             temp_parent=None if settings.temp_dir else sizing.temp_parent(self.config, self.inherited),
             program=self._spec.id if self._spec.command else None,
-            environ=for_node,
+            environ=for_node | ({"RAY_memory_monitor_refresh_ms": "0"} if memory_limit else {}),
             ports=settings.ports,
             # The command has these already.
             gcs_port=int(earlier.ray_address.rpartition(":")[2]) if earlier and not head else None,
@@ -220,7 +248,12 @@ class Node:
             one_more={**size.resources, "GPU": gpu_count, **self.config.resources, **settings.resources},
             start_concurrency=max(1, min(size.cpus, self._limits.cpus, _MOST_WORKERS_STARTING)),
         )
-        up = self._up = await self.ray.start(node_spec)
+        self._shortages = Shortages(agent.scratch, size.object_store)
+        try:
+            up = self._up = await self.ray.start(node_spec)
+        except ClusterError as error:
+            raise ClusterError(self._explained(error.failure)) from None
+        self._shortages.watch(up.raylet)
         self._watching = agent.in_background(self._watch_scratch())
         self.changes |= agent.head_step.network if agent.head_step else {}
         self.changes |= {**for_node, **environment.for_drivers(self.inherited, up.ray_address, dashboard_ports[0])}
@@ -293,12 +326,19 @@ class Node:
         scratch = self._agent.scratch
         needed = [environment.token_file(scratch), *environment.sockets_in(scratch)]
         while await in_thread(lambda: all(map(os.path.exists, needed))):
+            for text in await in_thread(self._shortages.news) if self._shortages else ():
+                self.remark(text)
             await asyncio.sleep(1)
         self._on_emptied()
 
+    def _explained(self, failure: Failure) -> Failure:
+        causes = self._shortages.news(after_a_failure=True) if self._shortages else []
+        return replace(failure, remedy="\n".join(f"The likely cause: {it}." for it in causes)) if causes else failure
+
     def _on_down(self, failure: Failure) -> None:
         """A daemon may be the first to miss its files."""
-        self.on_ray_down(failure) if environment.token_file(self._agent.scratch).exists() else self._on_emptied()
+        has_its_files = environment.token_file(self._agent.scratch).exists()
+        self.on_ray_down(self._explained(failure)) if has_its_files else self._on_emptied()
 
     def _on_emptied(self) -> None:
         cause = f"something has emptied the temp folder {self._agent.scratch}, which holds Ray's sockets"

@@ -65,14 +65,17 @@ def size_node(
     return Sized(NodeSize(cpus=cpus, memory=max(memory, store), object_store=store, gpus=gpus), warnings)
 
 
-def unseen_memory_limit(grant: Grant, environ: Mapping[str, str]) -> MemoryLimit | None:
-    """Ray's monitor knows only the machine's memory, and a container's."""
+def unseen_memory_limit(grant: Grant, limits: Limits, environ: Mapping[str, str]) -> MemoryLimit | None:
+    """The limit that we guard in the place of Ray's monitor, which knows only the machine's and a container's."""
     if environ.get("RAY_memory_monitor_refresh_ms") == "0":
         return None
     if grant.memory and grant.memory_counted_as:
         return MemoryLimit(size=grant.memory, counted_as=grant.memory_counted_as)
-    cgroup = inner_memory_cgroup()
-    return cgroup and MemoryLimit(size=cgroup[1], counted_as=str(cgroup[0]))
+    if cgroup := inner_memory_cgroup():
+        return MemoryLimit(size=cgroup[1], counted_as=str(cgroup[0]))
+    if grant.memory and grant.memory < 0.9 * limits.memory:  # the rest of the host is other jobs'
+        return MemoryLimit(size=grant.memory, counted_as="pss", is_enforced=False)
+    return None
 
 
 def temp_parent(config: RayConfig, inherited: Mapping[str, str]) -> str | None:

@@ -59,6 +59,21 @@ class Disturbed:
 
 
 @dataclass
+class Resetting:
+    """A node is waiting for a reset of its GPUs to end, and will answer the preflight after that."""
+
+    member: Member
+
+
+@dataclass
+class Remarked:
+    """A node has found something on its host that the user should know."""
+
+    member: Member
+    text: str
+
+
+@dataclass
 class Came:
     """A client has connected, such as `exec`, `status` or an attached program."""
 
@@ -271,7 +286,9 @@ class Gathered:
     asker: object
 
 
-_OfNodes = Joined | Unstarted | GcsUp | Started | Lost | Disturbed | Answered | Demand | Delivered
+_OfNodes = (
+    Joined | Unstarted | GcsUp | Started | Lost | Disturbed | Resetting | Remarked | Answered | Demand | Delivered
+)
 _OfTheCommand = Reconfigured | CommandEnded | StacksShown | AttemptStopped
 _OfTheSize = AskedToGiveBack | Drained | Shrunk | JobSubmitted | JobOver
 Event = _OfNodes | _OfTheCommand | _OfTheSize | Came | Left | Stop | StopProgram | Gather | JobNews | Tick

@@ -16,6 +16,7 @@ The methods yield their actions. `decide` stops at the first Outcome, so no code
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -51,6 +52,7 @@ from rayrig._transport.tcp.messages import (
 )
 
 ANSWER_SECONDS = 30  # at the preflight, and to a health check
+_MOST_ALIKE = 3  # remarks, however many nodes make them
 _NEWS_SECONDS = 2  # for that of a death to reach us
 _AFTERMATH_SECONDS = 120  # a command that fails this soon after a loss has failed of it
 
@@ -64,6 +66,7 @@ class Policy:
         self.clients: list[Watch] = []
         self.phase = Phase.INSPECT
         self.attempt = spec.attempt
+        self.first_gpus = spec.record.gpus if spec.record else ()  # of each node of the first attempt
         self.ray_address: str | None = None
         self.was_asked_to_stop = False
         self._cannot_restart_in_place = False  # though the attempt was cut short
@@ -78,6 +81,7 @@ class Policy:
         self._last_loss: tuple[Failure, float] | None = None  # and when; at minus infinity it excuses no failure
         self._last_outcome: Outcome | None = None  # of the attempt that is being judged or replaced
         self._unanswered: set[Member] = set()  # in the health check
+        self._remarks = Counter[str]()
         self._has_a_queue = bool(spec.placement.scheduler_client)
 
     @property
@@ -112,6 +116,9 @@ class Policy:
     def decide(self, event: Event, now: float) -> list[Action]:
         actions = list(self._gatherings.decide(event, now))
         self.was_asked_to_stop |= isinstance(event, Stop)
+        if isinstance(event, events.Remarked) and self._remarks[event.text] < _MOST_ALIKE:
+            self._remarks[event.text] += 1
+            actions.append(events.Say(f"warning: {event.member.name}: {event.text}"))
         if self.phase != Phase.ENDED:
             for action in self._about_the_cluster(event, now):
                 actions.append(action)
@@ -164,6 +171,9 @@ class Policy:
                 yield from self._lose(member, failure, now, stays=stays)
             case events.Disturbed(member, failure) if member.up:
                 yield from self._excuse_the_command(failure, f"warning: {failure}", now)
+            case events.Resetting(member) if self.phase == Phase.CHECK and member in self._preflight.awaited:
+                self._deadline = max(self._deadline, now + ANSWER_SECONDS)
+                yield from self._preflight.note_reset(member)
             case events.Reconfigured(config) if self.phase == Phase.RUN:
                 yield from self._change_config(Reconfigure(config), now)
             case events.CommandEnded(outcome) if self.phase in (Phase.RUN, Phase.RECONFIGURE):
@@ -328,12 +338,19 @@ class Policy:
         chosen, last = self._preflight.choose(), self._last_outcome
         yield from self._preflight.remarks(chosen)
         must_leave_a_broken_gpu = last and self._has_a_queue and not self._preflight.has_replaced_the_damaged(chosen)
-        if len(chosen) < self._fewest or must_leave_a_broken_gpu:
+        short = [it for it in self.members.seated if it.has_lost_gpus] if len(chosen) < self._fewest else []
+        if short := short or self._preflight.short_of(self.first_gpus, chosen, self._settings):
+            self.at_fault |= {member.join.host for member in short}
+            cause = "it has fewer GPUs than the run began with, so the run does not go on there"
+            self._last_loss = (self._failure(cause, host=listed([it.name for it in short])), now)
+            yield from [events.Say(f"warning: {self._last_loss[0]}")] if last else []
+        if len(chosen) < self._fewest or must_leave_a_broken_gpu or short:
             self._cannot_restart_in_place = bool(last)
             if last:
                 yield last
             assert self._last_loss
             yield self._outcome_for(self._last_loss[0])
+        self.first_gpus = self.first_gpus or tuple(member.gpu_count(self._settings) for member in chosen)
         if last:
             self.attempt, self._last_outcome, self._last_loss, self.at_fault = self.attempt + 1, None, None, set()
             self.clock.begin(now, may_run_again=self.may_run_again)

@@ -13,6 +13,7 @@ from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._base.hostlist import same_host
 from rayrig._base.model.placement import Placement
 from rayrig._base.model.status import GpuUse, NodeStatus
+from rayrig._base.settings import Settings
 from rayrig._transport.tcp.messages import Baseline, Join, Share, Up
 
 _STANDBYS = 2
@@ -45,6 +46,7 @@ class Member:
     is_leaving: bool = False  # it is being drained
     has_failed: bool = False  # since it was last chosen
     failed_starts: int = 0  # in a row
+    has_lost_gpus: bool = False  # of its share, as the preflight has found
     faults: tuple[str, ...] = ()  # found at the preflight
     baseline: Baseline = ()
     damage: tuple[str, ...] = ()  # to its GPUs, since the last attempt's nodes were chosen
@@ -61,6 +63,9 @@ class Member:
     @property
     def is_hopeless(self) -> bool:
         return self.failed_starts >= _TRIES_TO_START
+
+    def gpu_count(self, settings: Settings) -> int:
+        return len(self.share.gpus[: settings.gpus]) if self.share else 0
 
     def note_damage(self, damage: tuple[str, ...]) -> None:
         if damage:

@@ -1,10 +1,13 @@
 """The part of the policy that chooses the nodes of each attempt, from those that answer and are sound."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from rayrig._agent.policy import events
 from rayrig._agent.policy.events import Action
 from rayrig._agent.policy.members import Member, Members
+from rayrig._base.model import peers
+from rayrig._base.settings import Settings
+from rayrig._base.units import listed
 from rayrig._transport.tcp.messages import Check, Checked, Share
 
 
@@ -17,11 +20,13 @@ class Preflight:
         self.recalled: set[str] = set()  # the hosts where an agent is being started again
         self._has_recalled = False
         self._named: set[str] = set()
+        self._resetting: set[Member] = set()
+        self._ports: dict[Member, dict[str, bool]] = {}
 
     def open(self) -> Iterator[Action]:
         members = self._members
         self.awaited, self.recalled, self._has_recalled = set(), set(), False
-        self._named = set()
+        self._named, self._resetting, self._ports = set(), set(), {}
         for member in members.seated:
             yield from self.ask(member)
         yield from self.recall_if_short()
@@ -44,7 +49,15 @@ class Preflight:
         member.note_damage(answer.damage)
         member.faults = answer.faults or member.damage  # a GPU that is back may go again
         member.idle_gpus, member.baseline = answer.gpus, answer.baseline
+        member.has_lost_gpus, self._ports[member] = answer.has_lost_gpus, answer.ports
         self.awaited.discard(member)
+
+    def note_reset(self, member: Member) -> Iterator[Action]:
+        """It is waited for only if no spare can take its place."""
+        member.has_failed = True
+        if member not in self._resetting:
+            self._resetting.add(member)
+            yield events.Say(f"{member.name}: waiting for its GPUs, which the driver is resetting")
 
     @property
     def has_heard_enough(self) -> bool:
@@ -55,13 +68,23 @@ class Preflight:
         return sound >= self._members.wanted or not (self.awaited or self.recalled)
 
     def choose(self) -> list[Member]:
-        """The head stays the head, for as long as Ray can start there."""
+        """The nodes for the attempt, the soundest first. The head stays the head for as long as it is fit to be one."""
         head = self._members.head
+        for member, ports in peers.ports_down(self._ports).items():
+            member.faults += (f"the network port {listed(ports)} is down there, and up on its peers",)
         others = sorted(
-            (member for member in self._answered() if member is not head),
+            (member for member in self._answered() if member is not head and not member.has_lost_gpus),
             key=lambda it: (bool(it.faults), it.has_failed, it.is_spare, bool(it.damage), it.place),
         )
-        return [] if head.is_hopeless else [head, *others][: self._members.wanted]
+        return [] if head.is_hopeless or head.has_lost_gpus else [head, *others][: self._members.wanted]
+
+    def short_of(self, first: Sequence[int], chosen: list[Member], settings: Settings) -> list[Member]:
+        """The chosen nodes that would give this attempt fewer GPUs than `first`, where each node had that many.
+
+        Fewer nodes are the user's choice, and a scheduler may spread the same number differently.
+        """
+        is_fewer = sum(it.gpu_count(settings) for it in chosen) < sum(first) and not settings.min_nodes
+        return [it for it in chosen if it.gpu_count(settings) < min(first)] if is_fewer else []
 
     def has_replaced_the_damaged(self, chosen: list[Member]) -> bool:
         return not (self._members.damaged and any(it.damage or (it.is_spare and it.faults) for it in chosen))

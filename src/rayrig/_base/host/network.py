@@ -1,8 +1,10 @@
 """This host's name, addresses and free ports."""
 
 import contextlib
+import ipaddress
 import itertools
 import random
+import re
 import socket
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -70,6 +72,31 @@ def own_addresses(interface: str | None = None) -> list[str]:
     names = sorted(found, key=lambda name: (name != default, name.startswith(_VIRTUAL_INTERFACES), ":" in found[name]))
     addresses = [found[name] for name in names if not is_loopback(found[name])] or [LOOPBACK]
     return [it for it in addresses if (":" in it) == (":" in addresses[0])]  # Ray's nodes need to be of one family
+
+
+def is_fabric(interface: str) -> bool:
+    """Whether it is one of Slingshot or InfiniBand."""
+    return interface.startswith(("hsn", "ib"))
+
+
+def ports_like(address: str) -> list[str]:
+    """The interface that has this address, and then the host's other ports on the same network."""
+    found = interfaces()
+    if not (own := next((name for name in found if found[name] == address), None)):
+        return []
+    mask = next(it.netmask for it in psutil.net_if_addrs()[own] if it.address == address)
+    subnet = ipaddress.ip_network(f"{address}/{mask}", strict=False) if mask and ":" not in address else ()
+    alike = (name for name in sorted(found) if name != own and re.sub(r"\d+", "", name) == re.sub(r"\d+", "", own))
+    return [own, *(name for name in alike if is_fabric(own) or ipaddress.ip_address(found[name]) in subnet)]
+
+
+def ports(root: Path = Path("/")) -> dict[str, bool]:
+    """Whether each of this host's network ports is up, InfiniBand's too."""
+    found = {name: it.isup for name, it in psutil.net_if_stats().items() if not name.startswith(_VIRTUAL_INTERFACES)}
+    for state in root.glob("sys/class/infiniband/*/ports/*/state"):
+        with contextlib.suppress(OSError):
+            found[f"{state.parts[-4]}:{state.parts[-2]}"] = "ACTIVE" in state.read_text()
+    return found
 
 
 def _default_interface() -> str | None:

@@ -11,10 +11,11 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class MemoryLimit:
-    """A memory limit that Ray cannot see, and at which something else would end the job."""
+    """The job's own limit on memory. Ray's monitor knows only the machine's, which other jobs may fill."""
 
     size: int
     counted_as: str  # "rss" or "pss", summed over the job's processes, or the folder of a cgroup
+    is_enforced: bool = True  # otherwise going over it matters only once the machine is short of memory
     agent: int = field(default_factory=os.getpid)  # which need not be the parent of the node's process
 
 
@@ -122,6 +123,7 @@ class NodeUp:
     ray_address: str
     client_port: int | None = None
     remarks: tuple[str, ...] = ()
+    raylet: int = 0  # its pid
     running_dashboard: int | None = None  # its port, if Ray has started one by itself
 
 

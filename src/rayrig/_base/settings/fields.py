@@ -87,7 +87,7 @@ class Settings(AzureMLSettings):
     gpu_env: str = option(
         kinds.choice("cuda", "hip", "rocr"),
         GPUS,
-        "Which *_VISIBLE_DEVICES variable names a worker's AMD GPUs. Default: cuda.",
+        "Which *_VISIBLE_DEVICES variable names a worker's AMD GPUs. Default: cuda, which sets HIP's too.",
         "cuda",
     )
     integrated_gpus: bool = option(kinds.SWITCH, GPUS, "Use integrated GPUs beside discrete ones.", False)

@@ -29,7 +29,7 @@ def host_name(machine: Machine) -> Iterator[Finding]:
             "On one machine it does no harm.",
             fix=f"export RAYRIG_INTERFACE={interface} GLOO_SOCKET_IFNAME={interface}"
             f"  # for plain Ray: ray start --node-ip-address {own_address}",
-            handled=bool(machine.settings.interface),
+            handled=True,
         )
 
 

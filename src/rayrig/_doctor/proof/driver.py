@@ -13,12 +13,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from rayrig._base.host.network import has_slingshot, with_port
 from rayrig._base.say import progress
-from rayrig._base.units import count
+from rayrig._base.units import MIB, count, format_size
 from rayrig._doctor.finding import Diagnosis, Finding, diagnosis, listed
-from rayrig._doctor.proof import judging, transports
+from rayrig._doctor.proof import judging, speeds, transports
 from rayrig._doctor.proof.witness import GpuTestimony, NodeTestimony, Witness
 
 _MOST_PEERS = 32
+_LOAD_BYTES = 32 * MIB
 _STRAGGLE_SECONDS = 10
 _OTHER_NETWORK = "rayrig doctor --cluster --interface NAME  # one that joins all nodes; `ip -br address` lists them"
 
@@ -65,7 +66,9 @@ class _Proof:
         self._hear_nodes()
         has_real_gpus = self._hear_gpus()
         self._compare_versions()
+        self._multiply(has_real_gpus)
         if self._dial_each_other():
+            self._transfer()
             self._all_reduce(has_real_gpus)
         return diagnosis(self._facts, self._findings, self._unchecked)
 
@@ -80,6 +83,7 @@ class _Proof:
             self._unchecked += [f"on {node.name}, {text}" for text in testimony.unchecked]
         self._facts.append(f"An actor ran on {len(answers)} of {count(len(self._nodes), 'node')}.")
         self._findings += judging.of_nodes({node.name: testimony for node, testimony in answers})
+        self._findings += speeds.judge_ports({node.name: testimony.ports for node, testimony in answers})
         self._nodes = [node for node, _ in answers]
 
     def _hear_gpus(self) -> bool:
@@ -116,6 +120,46 @@ class _Proof:
             merged = {name: version for known in self._versions.values() for name, version in known.items()}
             shown = (version if "runtime" in name else f"{name} {version}" for name, version in merged.items())
             self._facts.append(f"All have {', '.join(shown)}.")
+
+    def _multiply(self, has_real_gpus: bool) -> None:
+        has_torch = all("PyTorch" in known for known in self._versions.values())
+        on_gpus = has_real_gpus and has_torch and self._torch_has_gpus()
+        actors = [(node, it) for node in self._nodes for it in (node.holders if on_gpus else [node.witness])]
+        if len(actors) < 2:
+            return
+        progress("timing a matrix product")
+        answers = self._answers("A matrix product", [(node, it.multiply.remote(on_gpus)) for node, it in actors])
+        seen = Counter[str]()
+        rates: dict[str, tuple[str, float]] = {}
+        for node, rate in answers:
+            seen[node.name] += 1
+            rates |= {f"GPU {seen[node.name] - 1} of {node.name}" if on_gpus else node.name: rate} if rate else {}
+        self._findings += (findings := list(speeds.judge_products(rates)))
+        if not rates:
+            self._unchecked.append("the nodes' speed, which needs NumPy or PyTorch")
+        elif not findings:
+            self._facts.append(f"No {'GPU' if on_gpus else 'node'} is far behind the others in a matrix product.")
+
+    def _transfer(self) -> None:
+        """With two nodes there is one link, and nothing to compare it with."""
+        if len(self._nodes) < 3:
+            return
+        progress("timing transfers between nodes")
+        size = int(min(_LOAD_BYTES, *(it.about["Resources"].get("object_store_memory", 0) / 8 for it in self._nodes)))
+        transfers: dict[tuple[str, str], float] = {}
+        for _ in range(2):  # one that seems slow gets a second chance
+            for pairs in speeds.rounds(self._nodes):
+                sources = {target.name: source.name for source, target in pairs}
+                calls = [(to, to.witness.fetch.remote(source.witness.make_a_load.remote(size))) for source, to in pairs]
+                for target, speed in self._answers("A transfer", calls):
+                    pair = sources[target.name], target.name
+                    transfers[pair] = max(speed, transfers.get(pair, 0))
+            if not (findings := list(speeds.judge_links(links := speeds.of_each_link(transfers)))):
+                break
+        self._findings += findings
+        if links:
+            slowest, fastest = (format_size(int(pick(links.values()))) for pick in (min, max))
+            self._facts.append(f"Ray moves objects between the nodes at {slowest}/s to {fastest}/s.")
 
     def _dial_each_other(self) -> bool:
         """In a large cluster each node dials the next few, so that every one is tried from both sides."""

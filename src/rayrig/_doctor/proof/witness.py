@@ -16,13 +16,14 @@ from msgspec.structs import replace
 
 import rayrig
 from rayrig._base.errors import RayrigError
+from rayrig._base.host import network
 from rayrig._base.host.network import free_ports, host_name
 from rayrig._base.settings import Settings
 from rayrig._base.units import count
 from rayrig._doctor.checks import devices, health, pytorch
 from rayrig._doctor.finding import Finding
 from rayrig._doctor.machine import Machine, ray_version, text_of
-from rayrig._doctor.proof import runtime, transports
+from rayrig._doctor.proof import runtime, speeds, transports
 from rayrig._doctor.steps import Steps
 from rayrig._gpus import holders
 from rayrig._ray.hooks import this_node
@@ -38,6 +39,7 @@ class NodeTestimony:
     versions: dict[str, str]
     findings: list[Finding]
     unchecked: list[str]
+    ports: dict[str, bool]
 
 
 @dataclass
@@ -74,7 +76,7 @@ class Witness:
             "amdgpu": text_of(machine.root / "sys/module/amdgpu/version"),
         }
         known = {name: version for name, version in versions.items() if version}
-        return NodeTestimony(host_name(), known, steps.findings, steps.unchecked)
+        return NodeTestimony(host_name(), known, steps.findings, steps.unchecked, network.ports(machine.root))
 
     def describe_gpu(self) -> GpuTestimony:
         node = self._node
@@ -97,6 +99,18 @@ class Witness:
         """Why each cannot be reached, or None."""
         with ThreadPoolExecutor(32) as pool:
             return list(pool.map(_dial, targets))
+
+    def multiply(self, on_the_gpu: bool) -> tuple[str, float] | None:
+        return speeds.of_a_matrix_product(self._device if on_the_gpu else None)
+
+    def make_a_load(self, size: int) -> list[Any]:
+        """Store that many bytes on this node. In a list, they stay here until they are asked for."""
+        return [import_module("ray").put(bytes(size))]
+
+    def fetch(self, load: list[Any]) -> float:
+        """Returns the bytes in a second."""
+        started = time.perf_counter()
+        return len(import_module("ray").get(load[0])) / (time.perf_counter() - started)
 
     def free_port(self, within: tuple[int, int] | None) -> int:
         return free_ports(1, within)[0]

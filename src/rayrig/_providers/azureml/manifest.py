@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from rayrig._base.settings import Settings
 from rayrig._providers.azureml.keys import KeyPair
@@ -21,7 +22,7 @@ ENDED_TAG = "rayrig.ended"  # from rank 0: its Attempt
 EARLIER_TAG = "rayrig.earlier.{}"  # from rank 0: its attempts before that one, in as many pieces as it takes
 GAVE_UP_TAG = "rayrig.gave_up"  # from rank 0: there will be no cluster
 ADMITTED_TAG = "rayrig.admitted"  # written with a node's credential, to test that
-_TAG_LENGTH = 4000  # the service takes 5,000
+_TAG_LENGTH, _MOST_PIECES = 1000, 25  # the service takes 50 tags of that length, some of which are the user's
 PRIVATE_KEY = "private_key"  # in the details of a record's route, until its head has been met
 
 
@@ -64,10 +65,21 @@ def contact_of(job: str, head: Notice, ours: KeyPair, their_key: str) -> Contact
     return Contact(addresses=head.addresses, ports=(head.head_port,), key=f"azureml/{job}", secret=token)
 
 
-def tags_for_earlier(attempts: Sequence[Attempt]) -> dict[str, str]:
-    text = msgspec.json.encode(attempts).decode() if attempts else ""
-    starts = range(0, len(text), _TAG_LENGTH)
-    return {EARLIER_TAG.format(piece): text[start : start + _TAG_LENGTH] for piece, start in enumerate(starts)}
+def tags_for(attempts: Sequence[Attempt]) -> dict[str, str]:
+    """The tags that tell of a job's attempts, the last one's first. Their lists of hosts are cut until all fits."""
+    *earlier, last = attempts
+    text = _fitted(earlier, _TAG_LENGTH * _MOST_PIECES) if earlier else ""
+    pieces = (text[start : start + _TAG_LENGTH] for start in range(0, len(text), _TAG_LENGTH))
+    of_the_earlier = {EARLIER_TAG.format(number): piece for number, piece in enumerate(pieces)}
+    return {ENDED_TAG: _fitted([last], _TAG_LENGTH)[1:-1], **of_the_earlier}
+
+
+def _fitted(attempts: Sequence[Attempt], length: int) -> str:
+    for hosts in range(max(len(it.hosts) for it in attempts), -1, -1):
+        text = msgspec.json.encode([replace(it, hosts=it.hosts[:hosts]) for it in attempts]).decode()
+        if len(text) <= length:
+            return text
+    return _fitted(attempts[len(attempts) // 2 :], length)
 
 
 def earlier_attempts_in(tags: Mapping[str, str]) -> tuple[Attempt, ...]:

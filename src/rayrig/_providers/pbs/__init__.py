@@ -62,6 +62,9 @@ def parse_grants(job: Mapping[str, str]) -> dict[str, Grant]:
     for host, chunk in zip(hosts, chunks, strict=True):
         for name, amount, unit in re.findall(r":(ncpus|ngpus|mem)=([0-9]{1,18})([kmgtp]?)", chunk.lower()):
             sums[host][name] += int(amount) << 10 * " kmgtp".index(unit or " ")
+    place = job.get("Resource_List.place", "").split(":")
+    if "exclhost" in place or ("excl" in place and "[" not in job.get("exec_vnode", "")):  # a[0] is a part of a host
+        return dict.fromkeys(sums, Grant())  # such a job is given one CPU on paper, and the whole host in fact
     counts_gpus = any("ngpus" in it for it in sums.values())  # not every site does
     return {
         host: Grant(cpus=it["ncpus"] or 1, memory=it["mem"] or None, most_gpus=it["ngpus"] if counts_gpus else None)

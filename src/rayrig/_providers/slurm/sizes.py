@@ -8,6 +8,7 @@ from typing import NamedTuple
 from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._base.hostlist import expand_hosts
 from rayrig._base.log import passed_over
+from rayrig._base.say import warn
 from rayrig._base.settings import Settings
 from rayrig._base.units import MIB, listed
 from rayrig._providers.slurm import parse_fields
@@ -39,6 +40,7 @@ class Site(NamedTuple):
     kinds: tuple[Kind, ...] = ()  # those with GPUs, where the job may go
     rules: str = ""  # its settings and those of the partitions, as scontrol prints them
     hands_out_gpus: bool = True
+    is_hidden: bool = False  # Slurm shows us no node, as under PrivateData
 
 
 def request(settings: Settings, own_options: str, site: Site) -> Request:
@@ -54,6 +56,11 @@ def request(settings: Settings, own_options: str, site: Site) -> Request:
         return asked | ({} if settings.cpus or _NAMES_CPUS.search(own_options) else {"exclusive": ""})
     if not _NAMES_GPUS.search(own_options):
         asked["gpus-per-node"] = f"{gpu_type}:{gpus}" if gpu_type else gpus
+    if site.is_hidden and not (settings.cpus or _NAMES_CPUS.search(own_options)):
+        warn(
+            "Slurm does not show its nodes, so the GPUs' share of a node's CPUs and memory is unknown, and the job "
+            "gets the site's defaults. --cpus and --memory ask for more."
+        )
     if not (kinds := _fitting(site.kinds, gpus, gpu_type)):
         return asked
     cores = min(max(1, kind.cores * gpus // sum(kind.gpus.values())) for kind in kinds)
@@ -83,8 +90,8 @@ def survey(ask: Callable[..., str], partitions: Sequence[str], hosts: Sequence[s
         nodes = [f"--nodes={','.join(hosts)}"] if hosts else []
         rows = [row.split("|") for row in ask("sinfo", "--noheader", "--exact", "--all", *nodes, _FIELDS).splitlines()]
         with_gpus = [row for row in rows if parse_gpu_types(row[1])]
-        if rows and not with_gpus:
-            return Site(hands_out_gpus=False)
+        if not with_gpus:
+            return Site(hands_out_gpus=not rows, is_hidden=not rows)
         ours = [row for row in with_gpus if (row[0].rstrip("*") in partitions if partitions else row[0].endswith("*"))]
         kinds = tuple(
             kind_of(partition.rstrip("*"), parse_fields(ask("scontrol", "show", "node", expand_hosts(names)[0])))
@@ -92,7 +99,7 @@ def survey(ask: Callable[..., str], partitions: Sequence[str], hosts: Sequence[s
         )
         rules = [ask("scontrol", "show", "partition", name) for name in {kind.partition for kind in kinds}]
         return Site(kinds, "\n".join([*rules, ask("scontrol", "show", "config")]))
-    return Site()
+    return Site(is_hidden=True)
 
 
 def kind_of(partition: str, node: dict[str, str]) -> Kind:

@@ -23,6 +23,9 @@ def guard(limit: MemoryLimit, workers: Path, gcs_client: Any) -> None:
     most = limit.size * float(os.environ.get("RAY_memory_usage_threshold", 0.95))  # noqa: SIM112 - Ray's spelling
     before = limit.size
     while True:
+        if not limit.is_enforced and psutil.virtual_memory().percent < 100 * most / limit.size:
+            time.sleep(_SHORTEST_PAUSE * 2.5)
+            continue
         started, used = time.monotonic(), _used(limit)
         # What grows fast would be over the limit by the next look.
         if used + min(max(0, used - before), limit.size / 10) > most:

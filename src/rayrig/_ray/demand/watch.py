@@ -16,7 +16,7 @@ from rayrig._ray import hooks, needs
 from rayrig._ray.demand import pending as demand
 from rayrig._ray.demand.activity import Activity
 from rayrig._ray.demand.requests import Capacity
-from rayrig._ray.hooks import notice, this_node
+from rayrig._ray.hooks import notice, this_node, variables
 from rayrig._ray.hooks.this_node import NAMESPACE
 from rayrig._ray.jobs import Unadapted
 
@@ -78,7 +78,8 @@ class Watch:
         if not (activity := self._activity):
             return dataclasses.replace(wanted, busy=True)
         for pid in self._unadapted.pids(activity.drivers()):
-            self._send(Remark(_UNADAPTED.format(pid)))
+            image = self._unadapted.end_if_in_a_container(pid)
+            self._send(Remark(f"error: {variables.outside_its_tasks(image)}" if image else _UNADAPTED.format(pid)))
         stuck = activity.stuck_programs(nodes, is_any_impossible=any(it.impossible for it in wanted.pending))
         is_busy = wanted.busy or (self._spec.watch_idleness and activity.is_working())
         return dataclasses.replace(wanted, stuck=stuck, busy=is_busy)

@@ -38,6 +38,8 @@ def install() -> None:
     if any(isinstance(finder, _AfterImport) for finder in sys.meta_path):
         return
     sys.meta_path.insert(0, _AfterImport())
+    if "_RAYRIG_REPEATED_MASK" in os.environ:
+        import_module(f"{__name__}.repeated_mask").catch_up()
     for name in ADAPTATIONS:
         if name in sys.modules:
             _adapt(sys.modules[name])

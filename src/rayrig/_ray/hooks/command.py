@@ -13,7 +13,16 @@ from rayrig._ray.hooks.this_node import COMMAND, MASKS
 
 Changes = dict[str, str | None]
 _MEANT = "_RAYRIG_MASKS"
-_NEVER_CARRIED = {*MASKS, *variables.RAY_OVERRULED, "GPU_DEVICE_ORDINAL", "RAY_CLIENT_MODE", "SHLVL", "_", "OLDPWD"}
+_NEVER_CARRIED = {
+    *variables.THREAD_BINDING,
+    *MASKS,
+    *variables.RAY_OVERRULED,
+    "GPU_DEVICE_ORDINAL",
+    "RAY_CLIENT_MODE",
+    "SHLVL",
+    "_",
+    "OLDPWD",
+}
 
 
 class Command:
@@ -34,6 +43,11 @@ class Command:
     def note_ray_start(self) -> None:
         with open(self._ray_start_mark, "w"):
             pass
+
+    @property
+    def own_image(self) -> str | None:
+        """That of a container which the command has started around this process."""
+        return image if (image := variables.image_in(os.environ)) != variables.image_in(self._before) else None
 
     def changes(self) -> Changes:
         names = sorted({*self._before, *os.environ})

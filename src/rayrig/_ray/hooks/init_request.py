@@ -29,6 +29,8 @@ def granted(
     if not ours:
         yield {}
         return
+    if image := ours.own_image:
+        raise ValueError(f"ray.init(): {variables.outside_its_tasks(image)}")
     if overruled := ours.restore_ours():
         reread_environment()
         for name in overruled:
@@ -52,7 +54,7 @@ def granted(
     }
     with socket.socket(socket.AF_UNIX) as head, head.makefile("rb") as lines:
         head.settimeout(_ANSWER_SECONDS)
-        head.connect(node.reception)
+        head.connect(node.init_socket)
         head.sendall(json.dumps(request).encode() + b"\n")
         if not (line := lines.readline()):
             raise ConnectionError(f"the cluster {node.cluster} has ended")

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from rayrig._ray.hooks import repeated_mask
 from rayrig._ray.hooks.this_node import CUDA, HIP, MASKS, ROCR, ThisNode, apply
 
 _NOSET_SWITCHES = tuple(f"RAY_EXPERIMENTAL_NOSET_{variable}" for variable in (CUDA, HIP))
@@ -21,6 +22,8 @@ class Assigned:
         self._node = node
         self._shown: list[str] | None = None
         self._prepare()
+        if node.vendor == "amd" and node.variable == CUDA and not node.pretend:
+            repeated_mask.follow()
 
     def ids(self, slots: Sequence[int]) -> list[str]:
         return [self._node.ids[slot] for slot in slots]
@@ -44,7 +47,7 @@ class Assigned:
         stock: Any = type(os.environ)
 
         class Environ(stock):  # type: ignore[misc]
-            """An environment in which a task that narrows the CUDA mask narrows AMD's as well."""
+            """An environment in which a wider CUDA mask widens AMD's as well."""
 
             def __setitem__(self, name: str, value: str) -> None:
                 super().__setitem__(name, value)
@@ -88,11 +91,12 @@ class WholeNode(Assigned):
         if self._has_lower_mask and (local_ids or not named <= {*self._all}):
             apply({**self._node.mask(self._all, ROCR), **self._own, ROCR: ",".join(self._all)})
         elif self._own and not self._node.pretend:
-            apply({**dict.fromkeys(MASKS), **self._own})
+            repeated = self._node.mask(self._own[CUDA].split(",")) if {*self._own} == {CUDA} else {}
+            apply({**dict.fromkeys(MASKS), **(repeated if self._node.variable == CUDA else {}), **self._own})
         else:
-            # The library will narrow CUDA, which HIP would hide, and which counts from zero over ROCR.
+            # The library will narrow CUDA, which counts from zero over ROCR, and is hidden by a HIP that stays wide.
             keeps_rocr = self._node.variable == ROCR and not self._has_lower_mask
-            apply(self._node.mask(self._all, ROCR if keeps_rocr else CUDA))
+            apply(self._node.mask(self._all, ROCR if keeps_rocr else None if self._node.variable == CUDA else CUDA))
 
     def _whole_job_has_noset(self) -> bool:
         job_env = self._worker.core_worker.get_job_config().runtime_env_info.serialized_runtime_env

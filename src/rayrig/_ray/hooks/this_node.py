@@ -11,6 +11,7 @@ DASHBOARD_START_SECONDS = 180
 COMMAND = "_RAYRIG_COMMAND"  # in a command and its descendants: a file that says how it was started
 HEARS_SILENCE = "_RAYRIG_HEARS_SILENCE"  # with --stall
 ROCR, HIP, CUDA = MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
+REPEATED = "_RAYRIG_REPEATED_MASK"  # the value that we have given to both HIP and CUDA
 BOOT = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "boot")
 NAMESPACE, JOBS = b"rayrig", b"jobs/"  # in the GCS
 
@@ -46,12 +47,17 @@ class ThisNode(NamedTuple):
         return os.path.join(self.folder, "stacks")
 
     @property
-    def reception(self) -> str:
+    def init_socket(self) -> str:
         return init_socket_in(self.folder)
 
     def mask(self, ids: Sequence[str], variable: str | None = None) -> dict[str, str | None]:
-        """The changes to an environment that leave exactly these GPUs, through one variable."""
-        changes: dict[str, str | None] = {**dict.fromkeys(MASKS), variable or self.variable: ",".join(ids)}
+        """The changes to an environment that leave exactly these GPUs, through that variable or the node's own.
+
+        AMD no longer documents that HIP obeys CUDA's variable, so where that is the node's, HIP's own repeats it.
+        """
+        changes: dict[str, str | None] = {**dict.fromkeys((*MASKS, REPEATED)), variable or self.variable: ",".join(ids)}
+        if self.vendor == "amd" and not (self.pretend or variable) and self.variable == CUDA:
+            changes[HIP] = changes[REPEATED] = changes[CUDA]
         if changes[ROCR] == "":  # in which PyTorch would count one
             changes[HIP] = ""
         if self.pretend and self.vendor:  # keep pretend numbers from naming real GPUs

@@ -1,6 +1,7 @@
 """Who an environment variable is for."""
 
 import re
+from collections.abc import Mapping
 
 # What describes a host, a login or a job step, and is wrong anywhere else.
 OF_ONE_HOST = re.compile(
@@ -8,6 +9,8 @@ OF_ONE_HOST = re.compile(
     r"|[A-Z]+_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK|VLLM_HOST_IP|(SLURMD|SLINGSHOT)_.*"
     r"|SLURM_((NODE|PROC|LOCAL|STEP_?)ID|.*_ON_NODE|(JOB|STEP)_GPUS|TOPOLOGY_.*|TASK_PID|CPU_BIND.*)"
 )
+# Sites export these for MPI ranks, which each have cores of their own. Every worker would bind itself to the same core.
+THREAD_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 # What decides which Python runs, and what it can import.
 OF_THE_PYTHON = re.compile(r"PATH|LD_LIBRARY_PATH|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)|VIRTUAL_ENV|CONDA_PREFIX")
 
@@ -50,3 +53,13 @@ def is_for_daemons(name: str) -> bool:
 
 def no_effect(name: str) -> str:
     return f"{name} has no effect: {RAY_OVERRULED[name]}"
+
+
+def image_in(environ: Mapping[str, str]) -> str | None:
+    """The image of the Apptainer or Singularity container that a process with these variables is in."""
+    return environ.get("APPTAINER_CONTAINER") or environ.get("SINGULARITY_CONTAINER")
+
+
+def outside_its_tasks(image: str) -> str:
+    wrap = f"--wrap 'apptainer exec {image}'"
+    return f"the program is in the container {image}, and its tasks would run outside it. Give rayrig {wrap}"

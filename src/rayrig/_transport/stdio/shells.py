@@ -9,13 +9,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._base.host.network import host_name
 from rayrig._base.settings import Settings
 from rayrig._ray.interpreter import CHOSEN_BY_SETUP
-from rayrig._run.agent_spec import Shell
+from rayrig._run.agent_spec import AgentSpec, Shell
 from rayrig._transport import ssh
 
 CHANGED_BY_SETUP = "_RAYRIG_SET_UP"
+_OUTSIDE = "_RAYRIG_OUTSIDE"
+_NOTE_THE_OUTSIDE = ("sh", "-c", f'export {_OUTSIDE}="$(readlink /proc/self/ns/net)"; exec "$@"', "rayrig")
 # Its arguments are Pythons to try. One without rayrig may borrow ours from the folders in $0, if it can see them.
 _FIND_PYTHON = (
     'has="import rayrig._agent, msgspec, psutil"; '
@@ -82,7 +85,21 @@ def agent_command(settings: Settings, *, elsewhere: bool = False) -> tuple[str, 
         return (*our_python(), "-m", "rayrig._agent")
     pythons = ["python3", sys.executable] if settings.wrap else [sys.executable, "python3"]
     finder = ("sh", "-c", _FIND_PYTHON, ":".join(_our_folders()), *filter(None, [settings.python]), *pythons)
-    return (*shlex.split(settings.wrap or ""), *finder)
+    return (*(() if elsewhere else _NOTE_THE_OUTSIDE), *shlex.split(settings.wrap or ""), *finder)
+
+
+def check_the_wrap(spec: AgentSpec) -> None:
+    """From inside: the prefix of --wrap has to pass on the environment and the host's network."""
+    outside, is_a_node = os.environ.pop(_OUTSIDE, None), spec.role in ("head", "worker")
+    if not (spec.settings.wrap and is_a_node) or spec.settings.on == "ssh":
+        return
+    if outside is None:
+        remedy = "Without it, the job's GPU masks are lost. Leave out --cleanenv, --containall or `env -i`."
+        raise RayrigError("the prefix of --wrap does not pass on the environment", remedy, status=USAGE_STATUS)
+    has_peers = spec.joins or spec.placement.size > 1
+    if outside and has_peers and outside != os.readlink("/proc/self/ns/net"):
+        remedy = "The nodes could not reach each other. Leave out --net, or give Docker --network host."
+        raise RayrigError("the prefix of --wrap does not pass on the host's network", remedy, status=USAGE_STATUS)
 
 
 def _our_folders() -> list[str]:

@@ -119,7 +119,7 @@ class GivenBack(Struct, tag=True):
 
 
 # Each GPU that a node had at a preflight, and its uncorrectable errors. The head keeps a copy, since an agent may die.
-Baseline = tuple[tuple[Gpu, int], ...]
+Baseline = tuple[tuple[Gpu, int | None], ...]
 
 
 class Check(Struct, tag=True):
@@ -136,6 +136,18 @@ class Checked(Struct, tag=True):
     gpus: tuple[GpuUse, ...] = ()
     damage: tuple[str, ...] = ()  # that no health check has heard of
     baseline: Baseline = ()
+    has_lost_gpus: bool = False  # of its share
+    ports: dict[str, bool] = {}  # whether each network port is up
+
+
+class Resetting(Struct, tag=True):
+    """A node's GPUs are being reset, so its answer to a Check will be late. It says this again and again."""
+
+
+class Remark(Struct, tag=True):
+    """A line from a node, for the user."""
+
+    text: str
 
 
 class HealthCheck(Struct, tag=True):
@@ -260,6 +272,8 @@ Message = (
     | GivenBack
     | Check
     | Checked
+    | Resetting
+    | Remark
     | HealthCheck
     | Terminated
     | SendStacks
