@@ -32,7 +32,7 @@ def fetch(spec: AgentSpec, shipper: shipping.Shipper, sent_at: float) -> None:
     fetching.take(Results(unmatched=unmatched), here, lambda *_: None)
     for shell in shipper.recipients:
         try:
-            _take_from(shell, replace(spec, role="collector", shipping=shipper.folder, record=None), fetching)
+            _take_from(shell, replace(spec, role="collector", folder=shipper.folder, record=None), fetching)
         except RayrigError as error:
             fetching.problems.append(f"cannot fetch from {shell.hosts[0]}:{shipper.folder.copy}: {error}")
     fetching.finish()
