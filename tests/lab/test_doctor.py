@@ -138,7 +138,7 @@ def test_the_network():
     hosts = Path("/etc/hosts").read_text()
     for replacement, seen in (("127.0.1.1 node1", "127.0.1.1"), ("", "nothing")):
         Path("/etc/hosts").write_text(hosts.replace("10.77.0.11 node1", replacement))
-        assert f"resolves to {seen}" in expect("", {"host-name": "warning"})["evidence"]
+        assert f"resolves to {seen}" in expect("", {"host-name": "handled"})["evidence"]
     Path("/etc/hosts").write_text(hosts)
 
     proxy = "export https_proxy=http://user:hunter2@localhost:1\n"
