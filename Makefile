@@ -20,10 +20,12 @@ lint: $(VENV)/installed
 
 lab: $(VENV)/installed  ## Slurm, MPI, ssh and AMD's runtime; see docs/development.md
 	tests/rig/setup
+	tests/rig/wheels $(VENV)
 	$(BIN)/pytest -q -n2 --dist=worksteal tests/lab
 
 bench: $(VENV)/installed  ## needs what `lab` needs
 	tests/rig/setup
+	tests/rig/wheels $(VENV)
 	$(BIN)/python benchmarks/run.py
 
 $(VENV)/installed: pyproject.toml

@@ -16,6 +16,8 @@ LAB_NODES = {
     "nodes": 8,
     "members": 1,
     "restart": 3,
+    "packages": 2,
+    "sending": 2,
     "chaos": 4,
 }
 OUTSIDE_THE_LAB = ("history", "sampling", "data")

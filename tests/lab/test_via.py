@@ -5,7 +5,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from support.lab import process, processes, run, sh, write
+from support.lab import process, processes, sh, write
+from support.laptop import HOME, laptop, set_up_a_laptop
 from support.running import until
 from support.terminal import use_a_terminal
 
@@ -24,20 +25,10 @@ JOB = """
     until [ -e ~/go ]; do sleep 0.1; done
     exit 255
 """
-HOME = "RAYRIG_HOME=/tmp/state"
 
 
 def make_laptop(ssh_config=""):
-    sh("on node2 sh -c 'for name in sbatch squeue scancel srun; do mount --bind /bin/false /usr/bin/$name; done'")
-    write(".ssh/config", f"Host site\n  HostName login\n{ssh_config}")
-    write(".bashrc", "echo Welcome")
-    write("site.toml", SETTINGS)
-    write("job.sh", JOB)
-    run("mkdir /tmp/p; cp job.sh /tmp/p; cp site.toml /tmp/p/rayrig.toml", "node2").succeeds()
-
-
-def laptop(text):
-    return run(f"cd /tmp/p; export {HOME}; {text}", "node2")
+    set_up_a_laptop({"rayrig.toml": SETTINGS, "job.sh": JOB}, ssh_config)
 
 
 def logins():

@@ -78,7 +78,7 @@ def test_a_rehearsal_is_labelled_and_an_impossible_request_fails(run):
     assert "8 x pretend AMD Instinct MI250X" in script.err
     assert "9 GPUs, which can never run" in script.err
     assert "8 GPUs" in script.err.split("the largest node has")[1]
-    assert script.err.count("can never run") == 1 and "SIGTERM" not in script.err
+    assert "RayrigError: a program asks for 1 CPU, 9 GPUs" in script.err and "SIGTERM" not in script.err
 
 
 def test_a_raylet_that_cannot_start_is_retried_and_then_quoted(run):

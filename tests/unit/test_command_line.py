@@ -66,6 +66,12 @@ def test_the_batch_script_keeps_text_as_text(tmp_path):
         ("run --hosts=-oProxyCommand=x -- true", "bad --hosts"),
         ("run --on slurm --sbatch=--output=x -- true", "--sbatch cannot take --output"),
         ("exec python job.py", "after `--`"),
+        ("cancel x", "Did you mean 'down'?"),
+        ("run --qos high -- true", "Write --sbatch=--qos="),
+        ("run --gpus-per-node 8 -- true", "Write --gpus,"),
+        ("run --on slurm -- python helo.py", "there is no helo.py"),
+        ("run --requirements needs.txt -- true", "there is no such file"),
+        ("forward x eighty", "eighty"),
     ],
 )
 def test_mistakes_are_named_without_a_traceback(arguments, said):

@@ -62,4 +62,4 @@ def driver(*ids, **wait):
     ],
 )
 def test_only_a_program_that_cannot_go_on_is_blocked(waiters, work, is_blocked):
-    assert blocked(waiters, work) == ({"program": NEVER} if is_blocked else {})
+    assert blocked(waiters, work) == ({"ours": NEVER} if is_blocked else {})

@@ -71,7 +71,7 @@ def make(*names, text="x"):
 
 
 def sent(folder, rules=RULES):
-    return {str(path.relative_to(folder)) for path in contents.of(folder, rules) if not path.is_dir()}
+    return {name for name in contents.of(folder, rules) if not (folder / name).is_dir()}
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_a_data_set_does_not_hide_the_code_beside_it(tmp_path, monkeypatch):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).touch()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(origin, "_is_on_one_host", lambda folder: True)
+    monkeypatch.setattr(origin, "is_on_one_host", lambda folder: True)
     assert "src/pkg/model.py" in origin.described()[origin.VARIABLE]
 
 

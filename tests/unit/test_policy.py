@@ -74,6 +74,8 @@ def test_a_blocked_command_ends_with_one_error_and_one_that_is_not_gets_one_warn
         for world, stuck in ((blocked, {blocked.spec.id: NEVER}), (free, {})):
             world.now += 1
             world.tell(Demand(pending=(NEVER,), stuck=stuck))
+    assert blocked.outcome is None and {it.driver for it in blocked.all(events.Refuse)} == {blocked.spec.id}
+    blocked.end_command(1)
     assert (blocked.outcome.status, blocked.outcome.reason, blocked.all(events.Say)) == (125, "stalled", [])
     assert "9 GPUs, which can never run: the largest node has 8" in blocked.outcome.failure.cause
     assert (free.outcome, len(free.all(events.Say))) == (None, 1)
@@ -84,7 +86,18 @@ def test_a_program_that_is_blocked_only_for_moments_goes_on():
     for second in range(100):
         world.now += 1
         world.tell(Demand(pending=(NEVER,), stuck={world.spec.id: NEVER} if second % watchdogs.STUCK_FOR else {}))
-    assert world.outcome is None
+    assert not world.all(events.Refuse)
+
+
+@pytest.mark.parametrize(("seconds", "status", "reason"), [(1, 0, "finished"), (100, 3, "failed")])
+def test_a_command_that_outlives_a_refused_request_has_its_own_outcome(seconds, status, reason):
+    world = World().bring_up()
+    for _ in range(watchdogs.STUCK_FOR + 1):
+        world.now += 1
+        world.tell(Demand(pending=(NEVER,), stuck={f"01/{world.spec.id}": NEVER}))
+    world.pass_time(seconds)
+    world.end_command(status)
+    assert (len(world.all(events.Refuse)), *world.outcome[:2]) == (1, status, reason)
 
 
 @pytest.mark.parametrize(("busy", "client", "reason"), [(1, None, None), (0, True, None), (0, False, "idle")])

@@ -16,6 +16,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
+from support import machines
+from support.folders import read, sent_here, write
 from support.running import until
 
 import rayrig
@@ -24,7 +26,7 @@ from rayrig._base.host import peers
 from rayrig._base.settings import Settings, resolve
 from rayrig._monitor.run_status import RunStatus
 from rayrig._monitor.summary import summary
-from rayrig._remote import banner_filter, messages, notes, rsync, sending, snapshots
+from rayrig._remote import banner_filter, messages, notes, receiving, rsync, sending, snapshots
 from rayrig._remote.connection import connected
 from rayrig._remote.fetching import fetch
 from rayrig._remote.hosts import Hosts
@@ -35,7 +37,7 @@ from rayrig._run.launch import Launch
 from rayrig._transport.folder import fetching, patterns, results
 from rayrig._transport.folder.results import Written
 
-MIRROR, KEY = "0" * 16, "1" * 16
+KEY = "1" * 16
 ON_SLURM = ("--via=far", "--on=slurm", "--setup=PATH=~/slurm:$PATH")
 ODD_NAMES = [
     "a b",
@@ -79,17 +81,6 @@ def needs(program):
     return shutil.which(program) or pytest.skip(f"{program} is not installed")
 
 
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
-    return folder
-
-
-def read(folder):
-    return {str(it.relative_to(folder)): it.read_text() for it in folder.rglob("*") if it.is_file()}
-
-
 def command(*arguments, program=("-m", "rayrig")):
     return subprocess.run([sys.executable, *program, *arguments], capture_output=True, text=True, check=False)
 
@@ -116,12 +107,14 @@ def far(tmp_path, monkeypatch):
 
 @pytest.fixture
 def snapshot():
-    write(snapshots.prepare(MIRROR, []), {"job.py": "code", "out/old": "old"})
-    return snapshots.keep(MIRROR, KEY, "project")
+    return sent_here(write(Path("project").absolute(), {"job.py": "code", "out/old": "old"}), KEY)
 
 
 def send(connection, far, key):
-    sending.send(connection, Path.cwd(), sending.choose(Path.cwd(), ()).names, key)
+    sending.send(connection, Path.cwd(), messages.Prepare(key, sending.choose(Path.cwd(), Settings()).listing))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HOME", str(far))
+        receiving.complete(key, key)
     return far / ".local/state/rayrig/snapshots" / key / "work/my project"
 
 
@@ -169,7 +162,9 @@ def test_a_target_keeps_its_paths_and_its_way_to_rayrig_for_the_far_side(tmp_pat
         ("run --via far --fetch /etc -- true", "inside the working folder"),
         ("run --via=-oProxyCommand=x -- true", "bad --via"),
         ("join --via far", "cannot be done with --via far"),
-        ("doctor --cluster --via far", "cannot be done with --via far"),
+        ("run --via far --requirements missing.txt -- true", "there is no such file"),
+        ("run --via far --keep out/* -- true", "--keep takes one folder or file"),
+        ("forward x 80:http", "expected a whole number"),
         ("status --via far --listen 9400", "--listen does not go through far"),
     ],
 )
@@ -186,12 +181,13 @@ def test_a_program_cannot_ask_for_a_cluster_behind_a_host():
 def test_secrets_stay_behind_and_so_do_results_that_make_the_folder_too_large(tmp_path):
     settings = '[tool.rayrig]\nenv = { KEY = "hush" }'
     folder = write(tmp_path / "p", {"job.py": "", ".env": "", "pyproject.toml": settings, "out/model": ""})
-    assert sending.choose(folder, ["out"]) == (["job.py", "out", "out/model"], False)
+    assert list(sending.choose(folder, Settings(fetch=("out",))).listing.entries) == ["job.py", "out", "out/model"]
     os.truncate(folder / "out/model", 1 << 30)
-    assert sending.choose(folder, ["out"]) == (["job.py"], True)
-    for asked in ([], ["."]):
-        with pytest.raises(RayrigError, match="too large to send"):
-            sending.choose(folder, asked)
+    choice = sending.choose(folder, Settings(fetch=("out",)))
+    assert (list(choice.listing.entries), choice.holds_back_results) == (["job.py"], True)
+    for asked in ((), (".",)):
+        with pytest.raises(RayrigError, match=r"too large to send .* because of out/model\n"):
+            sending.choose(folder, Settings(fetch=asked))
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh", "tcsh", "fish"])
@@ -209,13 +205,12 @@ def test_odd_names_travel_both_ways_under_a_login_shell_that_talks(far, monkeypa
     assert (out, len(err.splitlines())) == ("", 1), err
 
 
-def test_each_snapshot_is_the_folder_as_it_was_and_only_edits_are_sent(far):
+def test_each_snapshot_is_the_folder_as_it_was(far):
     folder = write(Path.cwd(), {"same": "1", "edited": "1", "removed": "1", "becomes/a-file": "1"})
     first = read(folder)
     with connected(Site("far")) as connection:
         before = send(connection, far, KEY)
-        (same,) = far.glob(".local/state/rayrig/mirrors/*/work/same")
-        inode, stamp = same.stat().st_ino, (folder / "edited").stat().st_mtime_ns
+        stamp = (folder / "edited").stat().st_mtime_ns
         (folder / "removed").unlink()
         shutil.rmtree(folder / "becomes")
         write(folder, {"edited": "2", "becomes": "2"})
@@ -224,7 +219,6 @@ def test_each_snapshot_is_the_folder_as_it_was_and_only_edits_are_sent(far):
         after = send(connection, far, "2" * 16)
     assert read(after) == {"same": "1", "edited": "2", "becomes": "2"}
     assert read(before) == first | {"same": "by the first job"}
-    assert same.stat().st_ino == inode
 
 
 @pytest.mark.parametrize(
@@ -260,10 +254,16 @@ def test_results_that_were_too_large_to_send_are_still_replaced(far):
     assert read(Path.cwd()) == {"model": "new"}
 
 
-def test_a_host_without_rayrig_gets_one_line(far, monkeypatch):
+def test_another_release_is_passed_over_and_a_failed_install_leaves_nothing(far, monkeypatch):
     monkeypatch.setattr(sys, "executable", "/nowhere/python")
-    with pytest.raises(RayrigError, match=r"\Arayrig is not found on far;.*\Z"), connected(Site("far")) as connection:
+    tools = {"tools/rayrig": "#!/bin/sh\necho rayrig 0.0.1", "tools/uv": "#!/bin/sh\necho no index >&2; exit 1"}
+    for tool in (write(far, tools) / "tools").iterdir():
+        tool.chmod(0o755)
+    (far / "tools/python3").symlink_to(Path(sys.base_prefix, "bin/python3"))
+    site = Site("far", setup=("PATH=~/tools:$PATH",))
+    with pytest.raises(RayrigError, match=r"(?s)cannot install rayrig on far.*no index"), connected(site) as connection:
         ask(connection, messages.Look(None), messages.Runs)
+    assert not list(far.glob(".local/state/rayrig/releases/*"))
 
 
 def test_a_dry_run_shows_the_far_script_and_no_setting_is_in_a_command_line(far):
@@ -303,6 +303,44 @@ def test_an_earlier_run_of_a_reused_name_can_be_named(far):
         ["first"],
         ["second"],
     ]
+
+
+def test_kept_results_come_home_from_each_run_and_on_request(far):
+    with_a_slurm_that_fails_each_job(far)
+    write(far, {"slurm/sbatch": "#!/bin/sh\necho step >>out/steps; echo log >log; echo 7"})
+    for _ in range(2):
+        done = command("run", *ON_SLURM, "--name=x", "--keep=out", "--fetch=out", "--", "job")
+        assert done.returncode == 3, done.stderr
+    assert read(Path.cwd()) == {"out/steps": "step\nstep\n"}
+    (steps,) = far.glob(".local/state/rayrig/projects/*/kept/out/steps")
+    steps.write_text("later")
+    assert command("fetch", "x", "out", "log").returncode == 0
+    assert read(Path.cwd()) == {"out/steps": "later", "log": "log\n"}
+    write(Path.cwd(), {"out/steps": "my own"})
+    steps.write_text("later still")
+    assert "yours is newer work" in command("fetch", "x").stderr and Path("out/steps").read_text() == "my own"
+
+
+def test_clean_removes_results_only_by_their_name(far):
+    with_a_slurm_that_fails_each_job(far)
+    command("run", *ON_SLURM, "--name=x", "--keep=models", "--", "job")
+    write(far, {".local/state/rayrig/environments/old/packages.tar": "x"})
+
+    def clean(*flags):
+        done = command("clean", *ON_SLURM, "--json", *flags)
+        return {it["kind"]: it["state"] for it in json.loads(done.stdout)["items"]}
+
+    assert clean("--dry-run") == {"results": "stays", "kept": "stays", "environment": "can go"}
+    assert clean()["environment"] == "removed"
+    assert "no results of y" in command("clean", *ON_SLURM, "--results=y").stderr
+    assert clean("--results=x") == {"results": "removed", "kept": "stays"}
+    assert clean() == {"kept": "stays"}
+
+
+def test_gpus_are_those_of_the_host_that_is_asked_for(far):
+    machines.write(far / "machine", machines.MI210)
+    done = command("gpus", "--via=far", "--setup=export RAYRIG_SYSROOT=~/machine", "--json")
+    assert len(json.loads(done.stdout)["gpus"]) == 8
 
 
 def test_a_run_without_a_name_gets_the_same_one_at_both_ends(far):
@@ -371,10 +409,10 @@ def test_a_slow_reader_gets_every_byte_through_a_pipe_that_does_not_block(tmp_pa
 
 
 def test_a_transfer_that_fails_shows_what_the_far_rsync_has_said(far):
-    failing = write(far, {"rsync": "#!/bin/sh\necho Disk quota exceeded >&2; exit 11"}) / "rsync"
+    failing = write(far, {"rsync": "#!/bin/sh\necho Read-only file system >&2; exit 11"}) / "rsync"
     failing.chmod(0o755)
-    with connected(Site("far")) as connection, pytest.raises(RayrigError, match="Disk quota exceeded"):
-        rsync.send(connection, Path.cwd(), ["x"], messages.Place(str(far), str(failing)))
+    with connected(Site("far")) as connection, pytest.raises(RayrigError, match="Read-only file system"):
+        rsync.send(connection, Path.cwd(), messages.Place("key", str(far), ["x"], str(failing), False))
 
 
 def test_without_linuxs_table_a_caller_is_looked_for_among_the_users_processes(monkeypatch):
@@ -441,7 +479,7 @@ def test_snapshots_are_kept_by_their_rule_and_results_for_good(snapshot, monkeyp
     monkeypatch.setattr(snapshots, "UNCHANGED_KEPT", 1)
     days = {"running": None, "latest": 1, "unchanged": 2, "results": 29, "old results": 31, "about to start": None}
     keys = {name: f"{place + 2:016}" for place, name in enumerate(days)}
-    folders = {name: snapshots.keep(MIRROR, key, "project") for name, key in keys.items()}
+    folders = {name: sent_here(Path("project").absolute(), key) for name, key in keys.items()}
     for name in ("results", "old results"):
         write(folders[name], {"model": ""})
     del keys["about to start"]

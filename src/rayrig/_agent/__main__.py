@@ -5,5 +5,7 @@ import sys
 if __name__ == "__main__":
     del sys.path[0]  # the user's folder may hold a `random.py`
     from rayrig._agent.stdio_agent import main
+    from rayrig._base.host import entered
 
-    sys.exit(main())
+    with entered.left_afterwards():
+        sys.exit(main())

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rayrig._base.environ import Changes, changed
+from rayrig._base.errors import RayrigError
 from rayrig._base.host import files
 from rayrig._providers import allocation
 from rayrig._ray.hooks import variables
@@ -49,6 +50,20 @@ def of_an_exec_session(spec: AgentSpec, access: Access, scratch: Path) -> dict[s
     if masks and spec.record and spec.record.provider == "local":  # elsewhere they are a scheduler's
         environ = changed(environ, note_of_masks(start["environ"], masks))
     return environ | {COMMAND: _written(start | {"is_an_exec_session": True}, scratch)}
+
+
+def note_of_a_node(changes: Changes, scratch: Path) -> str:
+    """For an `exec --node`, which gets the variables of a driver there. Returns the private file's path."""
+    own = {name: value for name, value in os.environ.items() if not _is_of_one_step(name)}
+    files.write_private(path := scratch / "exec.json", json.dumps({**own, **changes}).encode())
+    return str(path)
+
+
+def on_another_node(spec: AgentSpec, access: Access) -> dict[str, str]:
+    if not os.path.exists(access.note):
+        raise RayrigError(f"{spec.node} runs no node of {spec.name} now")
+    own = changed(os.environ, allocation.without_ranks(os.environ))
+    return changed(own, {**json.loads(Path(access.note).read_bytes()), **spec.settings.env})
 
 
 def _is_of_one_step(name: str) -> bool:

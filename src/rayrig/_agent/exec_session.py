@@ -1,6 +1,9 @@
 """Agents that call on the head of a cluster that is up: for `rayrig exec`, and for `rayrig down`."""
 
+import time
+
 from rayrig._agent import command_environ
+from rayrig._agent.policy.watchdogs import Refusal
 from rayrig._agent.process.agent import Agent, Role
 from rayrig._base.environ import changed
 from rayrig._base.errors import RayrigError
@@ -30,7 +33,9 @@ class _Client(Role):
 
 
 class ExecSession(_Client):
-    """Runs the command of `rayrig exec` on the head's host, for as long as the cluster lasts."""
+    """Runs the command of `rayrig exec` on one of the cluster's hosts, for as long as the cluster lasts."""
+
+    _refusal: Refusal | None = None
 
     async def run(self) -> None:
         agent, spec = self._agent, self._agent.spec
@@ -40,7 +45,7 @@ class ExecSession(_Client):
             channel = self._channel = await dial(spec.contact, 30)
         except UnreachableError as error:
             raise RayrigError(f"cannot reach the cluster {spec.name} ({error})") from None
-        channel.send(Watch(working=True, program=spec.id))
+        channel.send(Watch(working=True, program=spec.id, node=spec.node))
         while (message := await channel.receive()) and not isinstance(message, Stop):
             if isinstance(message, Access):
                 agent.recorder.note(state="running", contact=spec.contact, hosts=(agent.host,))
@@ -48,6 +53,8 @@ class ExecSession(_Client):
                 agent.in_background(self._run_command(message))
             elif isinstance(message, StopProgram):
                 agent.end(Outcome(TERMINATED, "cancelled"))
+            elif isinstance(message, Trouble) and message.fatal and message.reason == "stalled":
+                self._refusal = Refusal(message.failure, time.monotonic())
             elif isinstance(message, Trouble) and message.fatal:
                 agent.fail(message.failure, message.reason)
             elif isinstance(message, Trouble):
@@ -65,8 +72,12 @@ class ExecSession(_Client):
     async def _run_command(self, access: Access) -> None:
         agent = self._agent
         await agent.be_on_record()
-        environ = command_environ.of_an_exec_session(agent.spec, access, agent.scratch)
-        agent.end(await agent.run_command(environ, agent.spec.command))
+        if agent.spec.node:
+            environ = command_environ.on_another_node(agent.spec, access)
+        else:
+            environ = command_environ.of_an_exec_session(agent.spec, access, agent.scratch)
+        outcome = await agent.run_command(environ, agent.spec.command)
+        agent.end(self._refusal.explain(outcome, time.monotonic()) if self._refusal else outcome)
 
     def _keep_output(self) -> None:
         assert self._agent.recorder

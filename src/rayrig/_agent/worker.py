@@ -4,7 +4,9 @@ import asyncio
 import signal
 from collections.abc import Awaitable
 
-from rayrig._agent import standby, summary
+from msgspec.structs import replace
+
+from rayrig._agent import command_environ, standby, summary
 from rayrig._agent.node import checkup, logs
 from rayrig._agent.node.dashboard import Gateway
 from rayrig._agent.node.member import Membership
@@ -168,7 +170,7 @@ class Worker(Role):
                 dashboard_ports=await self._open_gateway(channel, token, start.dashboard_port),
                 attempt=start.attempt,
             )
-            channel.send(up)
+            channel.send(replace(up, note=command_environ.note_of_a_node(node.changes, self._agent.scratch)))
             if self._spec.joins and self._spec.role != "driver" and not self._is_ready:
                 agent.console.say(summary.joined_line(start.cluster, up.status))
         self._phase = Phase.RUN

@@ -15,13 +15,21 @@ from rayrig._base.errors import RayrigError
 from rayrig._base.say import say
 
 _SECTIONS = {
-    "Run a job": ("run",),
+    "Run a job": ("init", "run", "fetch", "forward", "clean"),
     "A cluster that stays": ("up", "exec", "join", "ls", "logs", "dashboard", "down"),
     "GPUs": ("gpus", "status", "top", "report"),
     "When something is wrong": ("show", "doctor", "compat"),
     "More": ("rllib", "completion"),
 }
 _HIDDEN = ("far-end",)
+# What Slurm, Docker and Ray call our commands.
+_OTHER_WORDS = {
+    **dict.fromkeys(("cancel", "scancel", "kill", "stop"), "down"),
+    **dict.fromkeys(("list", "ps", "queue", "squeue"), "ls"),
+    **dict.fromkeys(("submit", "sbatch", "launch"), "run"),
+    **dict.fromkeys(("ssh", "shell"), "exec"),
+    "start": "up",
+}
 
 
 class _Commands(click.Group):
@@ -34,6 +42,13 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"{__name__}.commands.{cmd_name.replace('-', '_')}").command
         return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] in _OTHER_WORDS and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {_OTHER_WORDS[args[0]]!r}?")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in _SECTIONS.items():

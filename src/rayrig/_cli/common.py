@@ -1,6 +1,6 @@
 """Arguments and output that several commands share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import click
@@ -8,6 +8,7 @@ import click
 from rayrig._base.say import say, warn
 
 if TYPE_CHECKING:
+    from rayrig._base.settings.option import Kind
     from rayrig._run.record import ClusterRecord
 
 WHERE_STRAYS_ARE = ("on", "workspace", "resource_group", "subscription")
@@ -24,6 +25,18 @@ def _cluster_names(ctx: click.Context, param: click.Parameter, typed: str) -> li
 cluster_name = click.argument("name", required=False, shell_complete=_cluster_names)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 dry_run = click.option("--dry-run", is_flag=True, help="Print the plan and start nothing.")
+
+
+def parsed_as(kind: "Kind") -> Callable[[click.Context, click.Parameter, object], object]:
+    """A callback that reads an argument as a setting of that kind is read."""
+
+    def parse(ctx: click.Context, param: click.Parameter, value: object) -> object:
+        try:
+            return kind.parse(value)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return parse
 
 
 def check_detach(detach: bool, block: bool, on: str) -> None:

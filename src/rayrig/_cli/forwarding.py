@@ -30,6 +30,8 @@ def forwarded(*own_settings: str) -> Decorator:
 
             if settings.fetch and not is_typed("fetch"):  # a project's results are not those of its every `exec`
                 settings = dataclasses.replace(settings, fetch=tuple(map(patterns.optional, settings.fetch)))
+            if settings.forward and not is_typed("forward"):  # and the run that has those ports may hold them
+                settings = dataclasses.replace(settings, forward=())
             here = functools.partial(function, **arguments, **({"settings": settings} if own_settings else {}))
             if settings.via == "here" or not (settings.via or notes.load_all()):
                 return here()
@@ -40,6 +42,18 @@ def forwarded(*own_settings: str) -> Decorator:
         return wherever
 
     return decorate
+
+
+def typed_at(settings: Settings, arguments: list[str]) -> int:
+    """Run one of our commands on the login host of these settings."""
+    from rayrig._remote import messages, notes
+    from rayrig._remote.connection import connected
+    from rayrig._remote.session import Session
+
+    site = notes.site_of(settings)
+    assert site
+    with connected(site) as connection, Session(connection, messages.Command(arguments)) as session:
+        return session.wait()
 
 
 def plan_for(launch: "Launch") -> "Plan":

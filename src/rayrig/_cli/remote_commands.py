@@ -13,7 +13,7 @@ from rayrig._base.say import say
 from rayrig._base.settings import Settings, to_flags
 from rayrig._cli import common
 from rayrig._launchers import terminal
-from rayrig._remote import dashboard, job, messages, notes
+from rayrig._remote import fetching, job, messages, notes, ports
 from rayrig._remote.connection import Connection, LostError
 from rayrig._remote.hosts import Hosts, is_living
 from rayrig._remote.notes import Site
@@ -38,10 +38,12 @@ class FarCommand:
                 return self._here() if name else self._down_all()
             if self._verb == "report" and name and (os.path.isfile(name) or "/" in name):
                 return self._here()
-            if self._is_asked_for:
+            if self._is_asked_for or self._verb == "clean":
                 site = self._usual
             else:
-                site, name = self._hosts.locate(name, self._usual, ended=self._verb in ("logs", "report", "show"))
+                site, name = self._hosts.locate(
+                    name, self._usual, ended=self._verb in ("logs", "report", "show", "fetch")
+                )
             return self._there(site, name) if site else self._here()
 
     def _there(self, site: Site, name: str | None) -> Any:
@@ -52,10 +54,14 @@ class FarCommand:
                 return self._exec(self._hosts.connection(site), name, detach)
             case "logs", {"follow": True, "attempt": None}:
                 return job.follow(self._hosts.connection(site), name)
+            case "fetch", {"paths": paths}:
+                return fetching.fetch_now(self._hosts.connection(site), name, paths)
+            case "forward", {"ports": forwards}:
+                return ports.forward(self._hosts.connection(site), name, forwards)
             case "report", _:
                 return self._report(self._hosts.connection(site), name)
             case "dashboard", {"only_print": False, "token": False, "port": port}:
-                return dashboard.forward(self._hosts.connection(site), name, port, click.echo)
+                return ports.dashboard(self._hosts.connection(site), name, port, click.echo)
             case "status", {"listen": listen} if listen:
                 raise click.UsageError(f"--listen does not go through {site.host}. Run it there, or use --prometheus.")
         return self._typed_there(site, name)
@@ -110,14 +116,15 @@ class FarCommand:
             say(f"{name} is forgotten, and may still be running")
             return 0
         if any(note.fetch for note in named):
-            say(f"`rayrig logs -f {name}` fetches its results")
+            say(f"`rayrig fetch {name}` brings its results")
         return status
 
     def _exec(self, connection: Connection, name: str | None, detach: bool) -> int:
         launch = Launch.new(self._settings, command=tuple(self._ctx.meta["command"]))
+        node = self._arguments["node"]
         if not detach:
-            return job.execute(connection, launch, name, on_terminal=bool(terminal.size()))
-        common.print_detached(job.execute_detached(connection, launch, name))
+            return job.execute(connection, launch, name, node, on_terminal=bool(terminal.size()))
+        common.print_detached(job.execute_detached(connection, launch, name, node))
         return 0
 
     def _report(self, connection: Connection, name: str | None) -> Any:

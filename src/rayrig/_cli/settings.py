@@ -16,6 +16,20 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 _OPTIONS = options_of(Settings)
 # Everything after the first word that is no option belongs to the user's command.
 TAKES_A_COMMAND = {"allow_interspersed_args": False}
+_OF_SBATCH = {
+    **{f"--{it}": f"--sbatch=--{it}=..." for it in ("qos", "constraint", "reservation", "exclude", "dependency")},
+    **dict.fromkeys(("--gpus-per-node", "--gres"), "--gpus, which counts for each node"),
+    **dict.fromkeys(("--cpus-per-task", "-c"), "--cpus, which counts for each node"),
+    "--mem": "--memory",
+    "--job-name": "--name",
+    "--nodelist": "--hosts",
+    "--exclusive": "--sbatch=--exclusive",
+    "-N": "--nodes",
+    "-p": "--partition",
+    "-A": "--account",
+    "-t": "--time",
+    "-J": "--name",
+}
 
 
 class _Flag(click.Option):
@@ -31,6 +45,8 @@ class GroupedHelp(click.Command):
         except click.NoSuchOption as error:
             if error.option_name in ("--requeue", "--no-requeue"):
                 raise click.UsageError(REQUEUE_IS_GONE, ctx) from None
+            if ours := _OF_SBATCH.get(error.option_name):
+                raise click.UsageError(f"{error.option_name} is an option of sbatch. Write {ours}.", ctx) from None
             raise
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

@@ -9,6 +9,7 @@ if __name__ == "__main__":
     from msgspec.structs import replace
 
     from rayrig._base.errors import RayrigError
+    from rayrig._base.host import entered
     from rayrig._base.say import say
     from rayrig._launchers import here
     from rayrig._monitor.find import find_running
@@ -22,7 +23,8 @@ if __name__ == "__main__":
         cluster = find_running(launch.name).record if launch.joins else None
         if cluster and launch.only_for not in (None, cluster.id):
             raise RayrigError(f"the cluster {launch.name} that asked for these nodes has ended")
-        sys.exit(here.plan(replace(launch, settings=settings), cluster).run())
+        with entered.left_afterwards():
+            sys.exit(here.plan(replace(launch, settings=settings), cluster).run())
     except RayrigError as error:
         say(f"error: {error}")
         sys.exit(error.status)

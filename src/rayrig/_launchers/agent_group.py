@@ -36,7 +36,7 @@ class AgentGroup:
     """The agents that a launcher has started through shells such as ssh, srun or a container."""
 
     def __init__(self, spec: AgentSpec, shells: Sequence[Shell], *, in_foreground: bool, ships_folder: bool) -> None:
-        self.shipper = Shipper(spec.name) if ships_folder else None
+        self.shipper = Shipper(spec.name, spec.settings.ignore) if ships_folder else None
         self._spec = replace(spec, folder=self.shipper.folder) if self.shipper else spec
         self._shells, self._in_foreground = shells, in_foreground
         self._links: list[Link] = []

@@ -8,7 +8,7 @@ import sys
 from msgspec.structs import replace
 
 from rayrig._base.errors import USAGE_STATUS, RayrigError
-from rayrig._base.host import origin
+from rayrig._base.host import entered, origin
 from rayrig._base.host.network import LOOPBACK, host_name
 from rayrig._base.host.processes import command_lines_above
 from rayrig._base.hostlist import same_host
@@ -96,7 +96,7 @@ def plan(launch: Launch, cluster: ClusterRecord | None) -> Plan:
         _warn_of_unused(settings, placement)
         spec = _recorded(spec, on_head)
     spec = replace(spec, output="kept") if is_submitted else spec
-    if settings.wrap or first:
+    if settings.wrap or first or (settings.requirements and not entered.is_inside(settings.requirements)):
         return Direct(
             replace(spec, label=own.hosts[0], folder=WorkingFolder(path=os.getcwd())),
             own,

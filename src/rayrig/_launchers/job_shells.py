@@ -38,7 +38,7 @@ def of_allocation(placement: Placement, settings: Settings) -> Shells:
         is_there = placement.rank == 0 or slurm.this_node(os.environ)
         return Shells(None if is_there else head, tuple(others), head.argv)
     if placement.rank is not None or not placement.hosts:
-        return Shells(on_head=agent if settings.wrap else ())
+        return Shells(on_head=agent if settings.wrap or settings.requirements else ())
     first, others = placement.hosts[0], [_within_job(placement, host, settings) for host in placement.hosts[1:]]
     there = None if same_host(first, host_name()) else _within_job(placement, first, settings)
     return Shells(there, tuple(others), _to_the_head(first, agent, is_this_host=there is None))

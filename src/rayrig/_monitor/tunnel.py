@@ -48,13 +48,13 @@ class Tunnel:
         return azureml.published_url(os.environ, self._port) or f"http://{LOOPBACK}:{self._port}"
 
     def advice(self) -> Iterator[str]:
-        here = f"{getpass.getuser()}@{host_name()}"
+        here = f"{(user := getpass.getuser())}@{host_name()}"
         if self._only_print and not self._is_on_head:
             forward = f"{self._port}:{LOOPBACK}:{self._record.dashboard_port}"
-            head = self._record.route.host or self._record.host
+            head = self._record.route.host or self._record.host or ""
             if self._record.has_tokens:
                 yield f"from this host: ssh -N -L {forward} {head}"
-            yield f"from your own machine: ssh -N -L {forward} -J {here} {head}"
+            yield f"from your own machine: ssh -N -L {forward} -J {here} {head if '@' in head else f'{user}@{head}'}"
             return
         yield f"from your own machine: ssh -N -L {self._port}:{LOOPBACK}:{self._port} {here}"
         if self._listener:

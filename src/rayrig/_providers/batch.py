@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from rayrig._base.errors import RayrigError
-from rayrig._base.host import files, origin
+from rayrig._base.host import entered, files, origin
 from rayrig._providers.protocol import Submission
 from rayrig._providers.variables import RANK_VARIABLES
 from rayrig._run import records
@@ -55,6 +55,8 @@ class BatchJob(Submission):
         if not settings.max_nodes:  # or else it submits jobs like itself
             inside = dataclasses.replace(inside, setup=(), sbatch=(), qsub=())
         python = shlex.join(shells.our_python(after_setup=bool(settings.setup)))
+        if settings.requirements and not settings.wrap:  # whose Python runs only inside the container
+            python = shlex.join([*entered.prefix(settings.requirements), entered.PYTHON])
         lines = [
             "#!/bin/bash",
             *self.heading(),

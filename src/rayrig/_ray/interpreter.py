@@ -46,6 +46,8 @@ def ours() -> Python:
 
 
 def chosen(settings: Settings, environ: Mapping[str, str]) -> Python:
+    if settings.requirements:  # we run in the environment that was built for them
+        return _checked(ours())
     if named := settings.python or (not settings.wrap and environ.get(CHOSEN_BY_SETUP)):
         return at(named, environ)
     if settings.wrap and (in_image := _with_ray_on_the_path(environ)):

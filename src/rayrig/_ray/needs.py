@@ -34,6 +34,7 @@ PACKAGES = "telling a task's files from its working_dir"
 STORAGE = "checking the default storage_path"
 WARM_TRAIN = "giving Train's workers PyTorch"
 TUNE_NAMES = "naming Tune's trials"
+DEBUGGER = "keeping other users from a breakpoint"
 
 _NODE, _WORKER, _UTILS, _CORE = "ray._private.node", "ray._private.worker", "ray._private.utils", "ray._raylet"
 _AMD = "ray._private.accelerators.amd_gpu:AMDGPUAcceleratorManager"
@@ -143,6 +144,7 @@ NEEDS = {
     STORAGE: ("ray.tune.execution.tune_controller:TuneController(storage)",),
     WARM_TRAIN: ("ray.train.v2._internal.execution.worker_group.worker_group:WorkerGroup._create_workers",),
     TUNE_NAMES: ("ray.tune.trainable.trainable:Trainable.reset",),
+    DEBUGGER: ("ray.util.rpdb:_RemotePdb.listen",),
 }
 # The others are in modules that few processes import, and are checked by each that does.
 AT_THE_START = (FAST_START, ISOLATION, JOBS, QUEUE, ACTIVITY, EVICTIONS)

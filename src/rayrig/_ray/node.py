@@ -97,6 +97,8 @@ class _NodeProcess:
             return self.send(self._watch.users(**fields) if self._watch else Users.unknown())
         if order == "Notice":
             return self._watch.give_notice(**fields) if self._watch else None
+        if order == "Refuse":
+            return self._watch.refuse(**fields) if self._watch else None
         if order == "Drain":
             return self.send(draining.drain(self._daemons.gcs_client, Drain(**fields)))
         if order == "StopGrowing":

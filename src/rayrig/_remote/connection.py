@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import commands
-from rayrig._base.host.network import LOOPBACK
 from rayrig._base.log import passed_over
 from rayrig._base.model.failure import CLUSTER_FAILED
 from rayrig._remote.notes import Site
@@ -49,8 +48,9 @@ class Connection(NamedTuple):
         return ["ssh", *options, "--", self.site.host, ssh.for_any_shell(argv)]
 
     @contextlib.contextmanager
-    def forwarding(self, socket: Path, far_port: int) -> Iterator[None]:
-        ports = f"{socket}:{LOOPBACK}:{far_port}"
+    def forwarding(self, socket: Path, far: str) -> Iterator[None]:
+        """`far` is a socket on the login host, or ADDRESS:PORT."""
+        ports = f"{socket}:{far}"
         _control(self.socket, "forward", "-L", ports)
         try:
             yield

@@ -9,28 +9,53 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rayrig._base.host.output import write_all
+from rayrig._remote import notes
 from rayrig._remote.connection import Connection
 from rayrig._remote.messages import Bring, Collect, Collected
 from rayrig._remote.notes import Note
 from rayrig._remote.session import Session, ask
-from rayrig._transport.folder import archive
+from rayrig._transport.folder import archive, contents
 from rayrig._transport.folder.fetching import Fetch
 
 
 def fetch(connection: Connection, note: Note) -> None:
     """Bring home what the note asks for, and say where the job's other files are."""
-    found = ask(connection, Collect(note.key, note.fetch), Collected)
-    results = found.results
-    if note.held_back_results:  # then they stand as if they had been sent
-        results = replace(results, written=[it._replace(was_sent=True) for it in results.written])
-    fetching = Fetch(note.folder, note.fetch, note.sent_at)
-    fetching.take(results, f"{connection.site.host}:{found.folder}", functools.partial(_bring, connection, note.key))
+    _take(connection, ask(connection, Collect(note.snapshot or note.key, note.fetch), Collected), note)
+
+
+def fetch_now(connection: Connection, name: str | None, paths: tuple[str, ...]) -> int:
+    """For `rayrig fetch`. A run that this machine has not started is fetched into the working folder."""
+    ours = [it for it in notes.load_all() if it.site.host == connection.site.host and it.name == name]
+    paths = paths or (ours[-1].fetch if ours else ()) or ("**",)
+    found = ask(connection, Collect(None, paths, name), Collected)
+    foreign = Note(key=found.key, name=name or "", site=connection.site, folder=os.getcwd(), sent_at=0)
+    noted = (it for it in reversed(notes.load_all()) if (it.snapshot or it.key) == found.key)
+    _take(connection, found, replace(next(noted, foreign), fetch=paths))
+    return 0
+
+
+def _take(connection: Connection, found: Collected, note: Note) -> None:
+    results, folder = found.results, Path(note.folder)
+    if note.held_back_results:  # then they stand as if they had been sent, which a secret never is
+        written = [it._replace(was_sent=it.was_sent or not _is_a_secret(folder, it.name)) for it in results.written]
+        results = replace(results, written=written)
+    fetching = Fetch(note.folder, note.fetch, note.sent_at, notes.fetched_from(found.key))
+    try:
+        there = f"{connection.site.host}:{found.folders[0]}"
+        fetching.take(results, there, functools.partial(_bring, connection, found.folders))
+    finally:
+        notes.note_fetched(found.key, fetching.placed)
     if note.fetch:
         fetching.problems += [f"what the job wrote in {it} stayed there, beyond the login host" for it in found.copies]
     fetching.finish()
 
 
-def _bring(connection: Connection, key: str, names: list[str], into: Path) -> None:
+def _is_a_secret(folder: Path, name: str) -> bool:
+    paths = (folder / it for it in (Path(name), *Path(name).parents[:-1]))
+    return any(contents.is_secret(it, it.parent, follows_links=False) or contents.holds_env(it) for it in paths)
+
+
+def _bring(connection: Connection, folders: list[str], names: list[str], into: Path) -> None:
     source, inlet = os.pipe()
 
     def unpack() -> None:
@@ -40,7 +65,7 @@ def _bring(connection: Connection, key: str, names: list[str], into: Path) -> No
     with ThreadPoolExecutor(1) as apart:
         unpacking = apart.submit(unpack)
         try:
-            request, output = Bring(key, names), functools.partial(write_all, inlet)
+            request, output = Bring(folders, names), functools.partial(write_all, inlet)
             with Session(connection, request, output=output) as session, contextlib.suppress(BrokenPipeError):
                 session.wait()
         finally:

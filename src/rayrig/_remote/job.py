@@ -1,6 +1,7 @@
 """The life of a job behind a login host, as the laptop sees it."""
 
 import contextlib
+import dataclasses
 import os
 import queue
 import signal
@@ -11,18 +12,22 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from rayrig._base.errors import RayrigError
+from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._base.host.output import our_input
 from rayrig._base.model.failure import CLUSTER_FAILED
 from rayrig._base.say import say, warn
+from rayrig._base.settings import Settings
 from rayrig._base.units import count
 from rayrig._launchers.plan import Started
-from rayrig._remote import fetching, messages, notes, rsync, sending
+from rayrig._launchers.preparing import warn_of_ports
+from rayrig._packages.requirements import kind_of
+from rayrig._remote import fetching, messages, notes, ports, rsync, sending
 from rayrig._remote.connection import Connection, LostError, connected
 from rayrig._remote.notes import Note, Site
 from rayrig._remote.session import RefusedError, Session, ask, on_our_terminal, run_plainly
 from rayrig._run.launch import Launch
 from rayrig._run.record import ClusterRecord
+from rayrig._transport.folder import patterns
 
 _CANCELLING = (signal.SIGINT, signal.SIGTERM)
 _ENDING_SECONDS = 120
@@ -35,10 +40,11 @@ class Remote:
         assert launch.settings.via
         rsync.check()
         self._launch, self._site = launch, Site(launch.settings.via, launch.settings.setup, launch.settings.python)
-        self._choice = sending.choose(Path.cwd(), launch.settings.fetch)
+        self._choice = sending.choose(Path.cwd(), launch.settings)
+        self._launch = replace(launch, settings=_with_requirements_inside(launch.settings, self._choice))
 
     def describe(self) -> str:
-        paths = count(len(self._choice.names), "path")
+        paths = count(len(self._choice.listing.entries), "path")
         say(f"would send {Path.cwd()} ({paths}) to {self._site.host}, and do this there")
         text = bytearray()
         request = messages.Describe(self._launch.encode())
@@ -48,11 +54,13 @@ class Remote:
 
     def run(self) -> int:
         with connected(self._site) as connection:
-            note, record, cancelled_by = self._attend(connection, "end")
+            with ports.forwarded(connection, self._launch.id, self._launch.settings.forward):
+                note, record, cancelled_by = self._attend(connection, "end")
             status = 128 + cancelled_by if cancelled_by else _status_of(record)
             return _after_fetching(connection, note, status)
 
     def start(self, *, wait: bool = True) -> Started:
+        warn_of_ports(self._launch)
         with connected(self._site) as connection:
             _, record, cancelled_by = self._attend(connection, "up" if wait else "queued")
         if cancelled_by:
@@ -64,8 +72,13 @@ class Remote:
 
     def _attend(self, connection: Connection, until: Literal["queued", "up", "end"]) -> tuple[Note, ClusterRecord, int]:
         """Also returns the signal that has cancelled it, or 0."""
-        # Noted first, since the connection may be lost just as the job is submitted.
-        note = notes.save(_sent(connection, self._launch, self._choice))
+        note, place = _sent(
+            connection, self._launch, self._choice, messages.Prepare(self._launch.id, self._choice.listing)
+        )
+        if place.lacks_ray or self._launch.settings.requirements:
+            with Session(connection, messages.Build(self._launch.encode())) as session:
+                session.wait()
+        notes.save(note)  # first, since the connection may be lost just as the job is submitted
         notes.forget_old()
         request = messages.Start(self._launch.encode(), until)
         with (
@@ -102,26 +115,53 @@ def follow(connection: Connection, name: str | None) -> int:
     return status
 
 
-def execute(connection: Connection, launch: Launch, cluster: str | None, *, on_terminal: bool) -> int:
+def execute(connection: Connection, launch: Launch, cluster: str | None, node: str | None, *, on_terminal: bool) -> int:
     """For `exec` in the foreground, which has our input and signals, and so ends with the connection."""
-    note = _sent(connection, launch, sending.choose(Path.cwd(), launch.settings.fetch))
-    request = messages.Exec(launch.encode(), cluster, detach=False)
-    if on_terminal:
-        status = on_our_terminal(connection, request)
-    else:
-        with (
-            Session(connection, request, then=iter(our_input, b"")) as session,
-            _handled(_passing_on(connection, session)),
-        ):
-            status = session.wait()
+    with ports.forwarded(connection, launch.id, launch.settings.forward):
+        note, request = _sent_to_a_cluster(connection, launch, cluster, node)
+        if on_terminal:
+            status = on_our_terminal(connection, request)
+        else:
+            with (
+                Session(connection, request, then=iter(our_input, b"")) as session,
+                _handled(_passing_on(connection, session)),
+            ):
+                status = session.wait()
     return _after_fetching(connection, note, status)
 
 
-def execute_detached(connection: Connection, launch: Launch, cluster: str | None) -> ClusterRecord:
-    note = _sent(connection, launch, sending.choose(Path.cwd(), launch.settings.fetch))
-    seen = ask(connection, messages.Exec(launch.encode(), cluster, detach=True), messages.Seen)
+def execute_detached(connection: Connection, launch: Launch, cluster: str | None, node: str | None) -> ClusterRecord:
+    note, request = _sent_to_a_cluster(connection, launch, cluster, node)
+    seen = ask(connection, replace(request, detach=True), messages.Seen)
     notes.save(replace(note, name=seen.record.name, is_exec=True, summary=seen.summary))
     return seen.record
+
+
+def _sent_to_a_cluster(
+    connection: Connection, launch: Launch, cluster: str | None, node: str | None
+) -> tuple[Note, messages.Exec]:
+    """What `up` was told to fetch, keep and ignore holds for the cluster's commands too."""
+    settings = launch.settings
+    for up in notes.load_all():
+        if (up.site.host, up.name, up.folder) == (connection.site.host, cluster, os.getcwd()) and not up.has_ended:
+            fetch = settings.fetch or tuple(map(patterns.optional, up.fetch))
+            settings = dataclasses.replace(settings, fetch=fetch, keep=up.keep, ignore=(*up.ignore, *settings.ignore))
+    launch, choice = replace(launch, settings=settings), sending.choose(Path.cwd(), settings)
+    note, place = _sent(connection, launch, choice, messages.Prepare(launch.id, choice.listing, True, cluster))
+    return replace(note, snapshot=place.key), messages.Exec(launch.encode(), cluster, place.key, node=node)
+
+
+def _with_requirements_inside(settings: Settings, choice: sending.Choice) -> Settings:
+    """The host reads that file in the snapshot."""
+    if not settings.requirements:
+        return settings
+    kind_of(path := Path(settings.requirements).expanduser())
+    if (name := os.path.relpath(path)) not in choice.listing.entries:
+        remedy = f"Start from the folder that has it, or send it with --ignore '!{path.name}'."
+        raise RayrigError(
+            f"--requirements names {name}, which is not among the files that are sent", remedy, status=USAGE_STATUS
+        )
+    return dataclasses.replace(settings, requirements=name)
 
 
 class _Orders:
@@ -154,18 +194,22 @@ class _Orders:
         say(f"cancelling {self._name}")
 
 
-def _sent(connection: Connection, launch: Launch, choice: sending.Choice) -> Note:
-    folder, sent_at = Path.cwd(), time.time()
-    sending.send(connection, folder, choice.names, launch.id)
-    return Note(
+def _sent(
+    connection: Connection, launch: Launch, choice: sending.Choice, request: messages.Prepare
+) -> tuple[Note, messages.Place]:
+    settings, sent_at = launch.settings, time.time()
+    note = Note(
         key=launch.id,
         name=launch.name,
         site=connection.site,
-        folder=str(folder),
+        folder=os.getcwd(),
         sent_at=sent_at,
-        fetch=launch.settings.fetch,
+        fetch=settings.fetch if launch.command else tuple(map(patterns.optional, settings.fetch)),
+        keep=settings.keep,
+        ignore=settings.ignore,
         held_back_results=choice.holds_back_results,
     )
+    return note, sending.send(connection, Path.cwd(), request)
 
 
 @contextlib.contextmanager

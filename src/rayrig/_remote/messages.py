@@ -10,10 +10,13 @@ from msgspec import Struct
 from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._monitor.summary import Summary
+from rayrig._remote.listing import Listing
+from rayrig._remote.survey import Facts
 from rayrig._run.record import ClusterRecord
 from rayrig._transport.folder.results import Results
 
-VERSION = 2
+VERSION = 3
+NO_ROOM = "`rayrig clean` shows what takes space there. RAYRIG_HOME, set in --setup, moves it all."
 REQUEST_HANDLE = 8  # the request has a handle of its own, since stdin may be a terminal
 CANCEL = b"cancel\n"  # all that follows a `Start` or a `Follow` on stdin
 _DIGITS = 12
@@ -25,18 +28,28 @@ class Message(Struct, frozen=True, tag=True):
 
 
 class Prepare(Message, frozen=True):
-    """Clear the mirror of all but these names, for rsync to fill."""
+    """Make a snapshot for this launch, or update that of the cluster which it is to run on."""
 
-    mirror: str
-    names: list[str]
+    launch_id: str
+    listing: Listing
+    is_for_a_cluster: bool = False
+    cluster: str | None = None
 
 
-class Keep(Message, frozen=True):
-    """Make a snapshot of the mirror."""
+class Discard(Message, frozen=True):
+    """Remove a snapshot that could not be filled."""
 
-    mirror: str
-    key: str  # the id of the job's launch
-    folder_name: str
+    key: str
+
+
+class Build(Message, frozen=True):
+    """Build this launch's environment. Unlike a Start, it ends with the connection."""
+
+    launch: str
+
+
+class Survey(Message, frozen=True):
+    """Say what there is at this site."""
 
 
 class Describe(Message, frozen=True):
@@ -57,7 +70,16 @@ class Exec(Message, frozen=True):
 
     launch: str
     cluster: str | None
-    detach: bool
+    key: str  # of the snapshot
+    detach: bool = False
+    node: str | None = None
+
+
+class Forward(Message, frozen=True):
+    """Open a socket that leads to the ports of a run's head, until the run has ended."""
+
+    name: str | None
+    launch: str  # which names the socket
 
 
 class Follow(Message, frozen=True):
@@ -67,16 +89,17 @@ class Follow(Message, frozen=True):
 
 
 class Collect(Message, frozen=True):
-    """List the results in a snapshot that these patterns name."""
+    """List the results that these patterns name, in the snapshot `key` or else in the folder of the run `name`."""
 
-    key: str
+    key: str | None
     patterns: tuple[str, ...]
+    name: str | None = None
 
 
 class Bring(Message, frozen=True):
-    """Write a tar stream of these files of a snapshot."""
+    """Write a tar stream of these files, each from the first of the folders that has it."""
 
-    key: str
+    folders: list[str]
     names: list[str]
 
 
@@ -111,10 +134,13 @@ class Hello(Message, frozen=True):
 
 
 class Place(Message, frozen=True):
-    """The folder that a Prepare or a Keep has made."""
+    """The folder that a Prepare has made, and the files that it still lacks."""
 
+    key: str
     folder: str
+    wanted: list[str]
     rsync: str
+    lacks_ray: bool  # so that even a job without requirements needs an environment
 
 
 class Begun(Message, frozen=True):
@@ -137,9 +163,16 @@ class Runs(Message, frozen=True):
 class Collected(Message, frozen=True):
     """The answer to a Collect."""
 
-    folder: str
+    key: str
+    folders: list[str]  # the job's, and then that of the kept paths
     results: Results
     copies: list[str]  # of the snapshot on further hosts, which the job has written to
+
+
+class Surveyed(Message, frozen=True):
+    """The answer to a Survey."""
+
+    site: Facts
 
 
 class Listening(Message, frozen=True):
@@ -164,9 +197,10 @@ class Exited(Message, frozen=True):
     status: int
 
 
-Request = Prepare | Keep | Describe | Start | Exec | Follow | Collect | Bring | Look | Samples | Dashboard | Command
+_OfJobs = Prepare | Discard | Build | Describe | Start | Exec | Follow | Forward | Collect | Bring
+Request = _OfJobs | Survey | Look | Samples | Dashboard | Command
 Last = Failed | Exited  # on both streams, since what a profile has started may hold them open
-Answer = Hello | Place | Begun | Seen | Runs | Collected | Listening | Last
+Answer = Hello | Place | Begun | Seen | Runs | Collected | Surveyed | Listening | Last
 
 
 class Envelope(Struct, frozen=True):

@@ -1,17 +1,17 @@
 """rsync over our connection, with only such options as macOS's rsync 2.6.9 and openrsync have."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterable
 from pathlib import Path
 
 from rayrig._base.errors import RayrigError
 from rayrig._remote import banner_filter
 from rayrig._remote.connection import Connection
-from rayrig._remote.messages import Place
+from rayrig._remote.messages import NO_ROOM, Place
 
 _OPTIONS = ("--times", "--perms", "--links", "--checksum", "--compress", "--timeout=600", "--from0")
 _MARK = "rayrig: rsync follows"
@@ -28,10 +28,10 @@ def check() -> None:
         raise RayrigError("--via needs rsync, and this machine has none", "Install it.")
 
 
-def send(connection: Connection, folder: Path, names: Iterable[str], place: Place) -> None:
+def send(connection: Connection, folder: Path, place: Place) -> None:
     """By checksum, since an edit may keep a file's size and its second."""
     shell, listing = connection.scratch / "shell", connection.scratch / "names"
-    listing.write_bytes(b"".join(os.fsencode(f"./{name}\0") for name in names))  # a bare `#name` would be a comment
+    listing.write_bytes(b"".join(os.fsencode(f"./{name}\0") for name in place.wanted))  # `#name` is a comment
     ssh = connection.command(["sh", "-c", _FAR, place.folder, place.rsync])
     without_banner = [sys.executable, "-I", "-S", banner_filter.__file__, _MARK]
     shell.write_bytes(os.fsencode(_SHELL.format(ssh=shlex.join(ssh), filter=shlex.join(without_banner))))
@@ -50,4 +50,6 @@ def send(connection: Connection, folder: Path, names: Iterable[str], place: Plac
     if rsync.returncode:
         # The first lines have the cause, and the rest only echo it.
         causes = complaints.decode(errors="replace").rpartition(_MARK)[2].strip().splitlines()[:3]
+        if re.search(rb"quota exceeded|No space left", complaints):
+            raise RayrigError(f"there is no room for the folder on {connection.site.host}", NO_ROOM)
         raise RayrigError(f"rsync with {connection.site.host} has failed", "\n".join(causes))

@@ -1,81 +1,83 @@
-"""Sending the working folder: its changes go to a mirror, of which each job gets a snapshot."""
+"""Sending the working folder to a snapshot on the login host. Only what the host lacks travels."""
 
-import contextlib
-import fcntl
 import hashlib
 import os
-import time
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import re
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from rayrig._base.errors import RayrigError
+from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.log import passed_over
 from rayrig._base.say import say
+from rayrig._base.settings import Settings
 from rayrig._base.units import MIB
-from rayrig._remote import notes, rsync
+from rayrig._remote import rsync
 from rayrig._remote.connection import Connection
-from rayrig._remote.messages import Keep, Place, Prepare
-from rayrig._remote.session import ask
+from rayrig._remote.listing import Listing, entry_of
+from rayrig._remote.messages import Discard, Place, Prepare
+from rayrig._remote.session import Session, ask
 from rayrig._transport.folder import contents, patterns
 from rayrig._transport.folder.fetching import STAGE
 
 _RULES = contents.Rules(
     500 * MIB,
     100_000,
-    "Keep data outside it, or start from a smaller folder. A link is sent as a link.",
-    is_ignored=lambda path: path.name.startswith(STAGE),
+    "Leave that out with --ignore or .gitignore. A link is sent as a link, and so can lead to data on the host.",
+    is_ignored=lambda name: name.startswith(STAGE),
 )
-_TURN_SECONDS = 1800
 
 
 class Choice(NamedTuple):
-    """The paths of the working folder that are to be sent."""
+    """What is to be sent of the working folder."""
 
-    names: list[str]
-    holds_back_results: bool
+    listing: Listing
+    holds_back_results: bool  # there may be files here that the job replaces without having had them
 
 
-def choose(folder: Path, fetch: Sequence[str]) -> Choice:
-    def is_a_result(path: Path) -> bool:
-        name = str(path.relative_to(folder))
-        return _RULES.is_ignored(path) or any(patterns.names(it, name) for it in fetch)
-
+def choose(folder: Path, settings: Settings) -> Choice:
+    fetch, kept = settings.fetch, _kept(folder, settings.keep)
+    rules = _RULES.ignoring(folder, [*settings.ignore, *(f"/{it}" for it in kept)])
     try:
-        paths, is_too_large = contents.of(folder, _RULES), False
+        found, is_too_large = contents.of(folder, rules), False
     except contents.TooLargeError:
         if not fetch or any(patterns.names(it, "\1") for it in fetch):  # that is everything
             raise
-        paths, is_too_large = contents.of(folder, _RULES._replace(is_ignored=is_a_result)), True
+        without_results = rules.ignoring(folder, [*settings.ignore, *(f"/{it}" for it in fetch)])
+        found, is_too_large = contents.of(folder, without_results), True
         say("leaving behind what --fetch names, since the folder is too large with it")
-    return Choice([str(path.relative_to(folder)) for path in paths], is_too_large)
+    listing = Listing(
+        project=f"{re.sub(r'[^A-Za-z0-9]+', '-', folder.name)[:40]}-{_digest(folder)}",
+        folder_name=folder.name,
+        entries={name: entry_of(it) for name, it in found.items()},
+        kept=kept,
+    )
+    return Choice(listing, is_too_large or bool(kept or settings.ignore or rules.by_git))
 
 
-def send(connection: Connection, folder: Path, names: list[str], key: str) -> None:
-    with _our_turn(folder) as mirror:
-        place = ask(connection, Prepare(mirror, names), Place)
-        rsync.send(connection, folder, names, place)
-        ask(connection, Keep(mirror, key, folder.name), Place)
-
-
-@contextlib.contextmanager
-def _our_turn(folder: Path) -> Iterator[str]:
-    """Gives the name of the folder's mirror, which no other machine has. So a lock here is enough."""
-    path = notes.folder() / f"{hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]}.mirror"
-    with path.open("a+") as file:
-        deadline = time.monotonic() + _TURN_SECONDS
-        while not _has_locked(file.fileno()):
-            if time.monotonic() > deadline:
-                raise RayrigError(f"another rayrig has been sending {folder} for {_TURN_SECONDS // 60} minutes")
-            time.sleep(0.1)
-        file.seek(0)
-        if not (mirror := file.read()):
-            print(mirror := os.urandom(8).hex(), end="", file=file, flush=True)
-        yield mirror
-
-
-def _has_locked(handle: int) -> bool:
+def send(connection: Connection, folder: Path, request: Prepare) -> Place:
+    place = ask(connection, request, Place)
     try:
-        fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)  # some file systems have no locks
-    return True
+        if place.wanted:
+            rsync.send(connection, folder, place)
+    except RayrigError:
+        with passed_over(RayrigError), Session(connection, Discard(place.key)) as session:  # it may fill the quota
+            session.wait()
+        raise
+    return place
+
+
+def _kept(folder: Path, keep: tuple[str, ...]) -> tuple[str, ...]:
+    """A path that is not here is taken for a file if it ends as `model.pt` does."""
+    kept = []
+    for text in keep:
+        if not (path := PurePosixPath(text)).parts or patterns.has_wildcards(text):
+            raise RayrigError(f"--keep takes one folder or file inside this one, and not {text}", status=USAGE_STATUS)
+        looks_like_a_file = re.fullmatch(r"\.[A-Za-z]\w*", path.suffix) and not text.endswith("/")
+        is_a_file = (folder / path).is_file() or (looks_like_a_file and not (folder / path).is_dir())
+        kept.append(str(path) if is_a_file else f"{path}/")
+    folders = tuple(it for it in kept if it.endswith("/"))
+    return tuple(it for it in dict.fromkeys(kept) if not it[:-1].startswith(folders))  # those hold the rest
+
+
+def _digest(folder: Path) -> str:
+    return hashlib.sha256(os.fsencode(folder)).hexdigest()[:8]

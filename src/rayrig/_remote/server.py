@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-import json
+import importlib.util
 import os
 import select
 import shutil
@@ -14,24 +14,25 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from rayrig._base.errors import RayrigError
+from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._base.host.output import CHUNK_BYTES, write_all
 from rayrig._base.say import say, warn
-from rayrig._base.settings import Settings, options_of, with_absolute_paths
+from rayrig._base.settings import with_absolute_paths
 from rayrig._base.settings.option import BATCH
 from rayrig._launchers import clients, down, plan_for
-from rayrig._monitor import find
+from rayrig._launchers.preparing import prepared
+from rayrig._monitor import find, forwards
 from rayrig._monitor.follow import Follower, gather_logs
 from rayrig._monitor.run_status import RunStatus, look_at
 from rayrig._monitor.summary import summary
 from rayrig._monitor.tunnel import Tunnel
 from rayrig._ray.interpreter import CHOSEN_BY_SETUP
-from rayrig._remote import messages, snapshots
+from rayrig._remote import cleaning, messages, receiving, snapshots, store, survey
 from rayrig._remote.messages import Answer, Envelope
 from rayrig._run import records
 from rayrig._run.launch import Launch
 from rayrig._run.record import ClusterRecord
-from rayrig._transport.folder import archive
+from rayrig._transport.folder import archive, results
 from rayrig._usage import history
 
 Reply = Callable[[Answer], None]
@@ -65,29 +66,34 @@ def serve(command_line: Callable[[list[str]], int]) -> int:
 
 def _do(request: messages.Request, reply: Reply, command_line: Callable[[list[str]], int]) -> int:
     match request:
-        case messages.Prepare(mirror, names):
-            reply(_place(snapshots.prepare(mirror, names)))
-        case messages.Keep(mirror, key, folder_name):
-            _forget_old_snapshots()
-            reply(_place(snapshots.keep(mirror, key, folder_name)))
+        case messages.Prepare():
+            reply(_prepare(request))
+        case messages.Discard(key):
+            receiving.discard(key)
+        case messages.Build(launch):
+            prepared(_in_its_snapshot(launch))
+        case messages.Survey():
+            reply(messages.Surveyed(survey.look()))
         case messages.Describe(launch):
             print(plan_for(_as_our_own(launch)).describe())
         case messages.Start(launch, until):
-            _enter_snapshot(launch)
-            record = plan_for(_as_our_own(launch)).start(wait=False).record
+            record = plan_for(_in_its_snapshot(launch)).start(wait=False).record
             assert record
             reply(messages.Begun())
-            _attend(RunStatus(record), until, reply, is_starting=True)
+            with _forwarding(launch, record):
+                _attend(RunStatus(record), until, reply, is_starting=True)
         case messages.Follow(name):
             _attend(find.find(name, ended=True), "end", reply, is_starting=False)
-        case messages.Exec(launch, name, detach):
-            return _exec(launch, name, detach, reply)
-        case messages.Collect(key, patterns):
-            copies = [copy for it in records.load_all()[0] if it.id == key for copy in it.copies]
-            folder, found = snapshots.results_of(key, patterns)
-            reply(messages.Collected(str(folder), found, copies))
-        case messages.Bring(key, names):
-            archive.pack(snapshots.folder_of(key), names, sys.stdout.buffer)
+        case messages.Forward(name, launch):
+            record = find.find(name).record
+            with forwards.for_a_laptop(record.name, record.id, launch):
+                forwards.wait_for_the_end(record)
+        case messages.Exec():
+            return _exec(request, reply)
+        case messages.Collect():
+            reply(_collect(request))
+        case messages.Bring(folders, names):
+            archive.pack([*map(Path, folders)], names, sys.stdout.buffer)
         case messages.Look(keys):
             wanted = [it for it in records.load_all()[0] if keys is None or it.id in keys]
             reply(messages.Runs({seen.record.id or seen.record.name: summary(seen) for seen in look_at(wanted)}))
@@ -101,27 +107,86 @@ def _do(request: messages.Request, reply: Reply, command_line: Callable[[list[st
     return 0
 
 
+def _prepare(request: messages.Prepare) -> messages.Place:
+    if not (rsync := shutil.which("rsync")):
+        raise RayrigError("--via needs rsync, and there is none", "Install it, or load it with --setup.")
+    key, listing = request.launch_id, request.listing
+    if request.is_for_a_cluster:
+        key = find.find_running(request.cluster, must_answer=False).record.id
+        if (first := store.listing_of(store.snapshot(key))) and first.project != listing.project:
+            key = key[:8] + listing.project[-8:]
+    snapshots.forget_old(ends := cleaning.survey()[0])
+    ended = {it for it in ends if ends[it]}
+    folder, wanted = receiving.prepare(key, request.launch_id, listing, ended)
+    for earlier in store.snapshots_of(listing.project)[: snapshots.UNCHANGED_KEPT]:
+        snapshots.share_large_files(earlier.name, ended)
+    return messages.Place(key, str(folder), wanted, rsync, _lacks_ray())
+
+
+def _collect(request: messages.Collect) -> messages.Collected:
+    known = records.load_all()[0]
+    if not (key := request.key):
+        record = find.find(request.name, ended=True).record
+        if not (key := store.key_of(Path(record.folder or "/"))):  # it was started here, and not by a laptop
+            if request.patterns == ("**",) or not record.folder:
+                raise RayrigError(
+                    f"name the paths to fetch, since {record.name} has no folder of its own", status=USAGE_STATUS
+                )
+            return messages.Collected(
+                record.id, [record.folder], results.find(Path(record.folder), {}, request.patterns), []
+            )
+    folder, found = snapshots.results_of(key, request.patterns)
+    snapshots.share_large_files(key, {it.id for it in known if it.is_over})
+    folders = [str(it) for it in (folder, snapshots.kept_folder(key)) if it]
+    return messages.Collected(key, folders, found, [copy for it in known if it.id == key for copy in it.copies])
+
+
+def _lacks_ray() -> bool:
+    return not importlib.util.find_spec("ray")
+
+
 def _as_our_own(text: str) -> Launch:
     launch = Launch.decode(text)
-    if unknown := json.loads(text)["settings"].keys() - options_of(Settings).keys():
-        raise RayrigError(f"this release of rayrig has no setting {min(unknown)}", "Upgrade it.")
-    settings = with_absolute_paths(dataclasses.replace(launch.settings, via=None, fetch=(), name=launch.name))
+    settings = with_absolute_paths(
+        dataclasses.replace(launch.settings, via=None, fetch=(), forward=(), name=launch.name)
+    )
+    if _lacks_ray() and not settings.requirements and settings.on in ("here", *BATCH):
+        settings = dataclasses.replace(settings, requirements=os.devnull)  # which asks for Ray and rayrig alone
     if settings.on in BATCH and not (settings.python or settings.wrap):  # the job will not see the setup choose it
         settings = dataclasses.replace(settings, python=os.environ.get(CHOSEN_BY_SETUP) or None)
     return replace(launch, settings=settings)
 
 
-def _enter_snapshot(launch: str) -> None:
-    os.chdir(snapshots.folder_of(Launch.decode(launch).id))
+def _in_its_snapshot(text: str, key: str | None = None) -> Launch:
+    """Enter the folder that has just been sent for this launch."""
+    launch_id = Launch.decode(text).id
+    os.chdir(receiving.complete(key or launch_id, launch_id))
     os.environ["PWD"] = os.getcwd()
+    if os.path.exists("pyproject.toml"):
+        os.environ.setdefault("UV_PROJECT_ENVIRONMENT", str(store.place_for_uv_run(key or launch_id)))
+    return _as_our_own(text)
 
 
-def _exec(text: str, name: str | None, detach: bool, reply: Reply) -> int:
-    _enter_snapshot(text)
-    launch, cluster = _as_our_own(text), find.find_running(name, must_answer=False)
-    plan = clients.command_on_head(cluster, launch.command, launch.settings, detach=detach, run=launch.id)
-    if not detach:
-        return plan.run()
+def _forwarding(text: str, cluster: ClusterRecord) -> contextlib.AbstractContextManager[None]:
+    launch = Launch.decode(text)
+    return (
+        forwards.for_a_laptop(cluster.name, cluster.id, launch.id)
+        if launch.settings.forward
+        else contextlib.nullcontext()
+    )
+
+
+def _exec(request: messages.Exec, reply: Reply) -> int:
+    launch, cluster = (
+        _in_its_snapshot(request.launch, request.key),
+        find.find_running(request.cluster, must_answer=False),
+    )
+    plan = clients.command_on_head(
+        cluster, launch.command, launch.settings, detach=request.detach, run=launch.id, node=request.node
+    )
+    if not request.detach:
+        with _forwarding(request.launch, cluster.record):
+            return plan.run()
     record = plan.start().record
     assert record
     reply(_seen(RunStatus(record)))
@@ -172,16 +237,5 @@ def _serve_dashboard(record: ClusterRecord, reply: Reply) -> None:
         next(seen for seen in follower.looks() if seen.record.state != "running")
 
 
-def _forget_old_snapshots() -> None:
-    known = (seen.record for seen in look_at(records.load_all()[0], calls_heads=False))
-    snapshots.forget_old({it.id: (it.ended_at or it.created_at) if it.is_over else None for it in known})
-
-
 def _seen(seen: RunStatus) -> messages.Seen:
     return messages.Seen(seen.record.without_secrets, summary(seen))
-
-
-def _place(folder: Path) -> messages.Place:
-    if not (rsync := shutil.which("rsync")):
-        raise RayrigError("--via needs rsync, and there is none", "Install it, or load it with --setup.")
-    return messages.Place(str(folder), rsync)

@@ -1,7 +1,6 @@
 """The laptop's end of one request to the remote server."""
 
 import contextlib
-import itertools
 import os
 import select
 import subprocess
@@ -10,10 +9,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+import rayrig
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import files
 from rayrig._base.host.output import CHUNK_BYTES, Outlet, write_all
 from rayrig._base.log import passed_over
+from rayrig._base.say import say
 from rayrig._base.text import printable
 from rayrig._remote import boot
 from rayrig._remote.connection import Connection, LostError
@@ -45,18 +46,22 @@ class Session:
         needs_setup: bool = False,
     ) -> None:
         """`then` is its further input."""
-        self._connection, self._host, mark = connection, connection.site.host, os.urandom(8).hex()
+        self._connection, self._host, self._mark = connection, connection.site.host, os.urandom(8).hex()
+        self._first = boot.script(connection.site, Envelope(request, self._mark), needs_setup=needs_setup)
+        self._then, self._output, self._has_installed = then, output, False
         self.pid: int | None = None  # the remote server's
-        pipe, argv = subprocess.PIPE, connection.command(boot.FROM_STDIN)
+        self._deadline: float | None = None
+        self._open()
+
+    def _open(self) -> None:
+        pipe, argv = subprocess.PIPE, self._connection.command(boot.FROM_STDIN)
         self._ssh = subprocess.Popen(argv, stdin=pipe, stdout=pipe, stderr=pipe, bufsize=0, start_new_session=True)
         assert self._ssh.stdout and self._ssh.stderr
-        self._outlets = {self._ssh.stdout.fileno(): output, self._ssh.stderr.fileno(): _to_stderr}
-        self._sieves = {handle: Sieve(mark) for handle in self._outlets}
-        self._greeted, self._noise = set[int](), b""
+        self._outlets = {self._ssh.stdout.fileno(): self._output, self._ssh.stderr.fileno(): _to_stderr}
+        self._sieves = {handle: Sieve(self._mark) for handle in self._outlets}
+        self._greeted, self._noise, self._is_heard = set[int](), b"", threading.Event()
         self._answers = self._listen()
-        self._deadline: float | None = None
-        first = boot.script(connection.site, Envelope(request, mark), needs_setup=needs_setup)
-        threading.Thread(target=self._feed, args=(itertools.chain([first], then),), daemon=True).start()
+        threading.Thread(target=self._feed, args=(self._ssh, self._is_heard), daemon=True).start()
 
     def __enter__(self) -> "Session":
         return self
@@ -75,15 +80,23 @@ class Session:
             return answer
         if isinstance(answer, Failed):
             raise RefusedError(f"on {self._host}: {answer.message}", answer.remedy, status=answer.status)
+        if self._ssh.returncode == boot.NOT_FOUND and not (self._greeted or self._has_installed):
+            self.__exit__()
+            _install(self._connection)
+            self._has_installed = True
+            self._open()
+            return self.answer(kind, seconds)
         raise self._failure()
 
     def wait(self, seconds: float | None = None) -> int:
         return self.answer(Exited, seconds).status
 
-    def _feed(self, pieces: Iterable[bytes]) -> None:
-        assert self._ssh.stdin
-        with passed_over(OSError), self._ssh.stdin as stdin:
-            for piece in pieces:
+    def _feed(self, ssh: "subprocess.Popen[bytes]", is_heard: threading.Event) -> None:
+        """The further input is only for a server that has started."""
+        assert ssh.stdin
+        with passed_over(OSError), ssh.stdin as stdin:
+            write_all(stdin.fileno(), self._first)
+            for piece in self._then if is_heard.wait(2 * _HELLO_SECONDS) else ():
                 write_all(stdin.fileno(), piece)
 
     def _listen(self) -> Iterator[Answer]:
@@ -100,6 +113,7 @@ class Session:
                     if isinstance(part, Hello):
                         self.pid = part.pid
                         self._greeted.add(handle)
+                        self._is_heard.set()
                     elif isinstance(part, Last):
                         last = [part]
                         del self._sieves[handle]
@@ -121,14 +135,28 @@ class Session:
             return LostError(f"rayrig on {self._host} has ended before its time, with status {status}")
         if status == boot.SETUP_FAILED:
             return RefusedError(f"a line of --setup has failed in your home folder on {self._host}", self._said())
-        if status == boot.NOT_FOUND:
-            return RefusedError(boot.not_found(self._host), self._said() if self._connection.site.setup else "")
-        if boot.FAR_COMMAND.encode() in self._noise:
-            return RefusedError(f"rayrig on {self._host} is of a release that has no --via", "Upgrade it.")
         return RefusedError(f"rayrig does not start on {self._host} (status {status})", self._said())
 
     def _said(self) -> str:
         return "\n".join(map(printable, files.last_lines(self._noise, 4).splitlines()))
+
+
+def _install(connection: Connection) -> None:
+    host = connection.site.host
+    say(f"bringing rayrig {rayrig.__version__} to {host}")
+    try:
+        done = subprocess.run(
+            connection.command(boot.FROM_STDIN),
+            input=boot.installer(connection.site),
+            capture_output=True,
+            timeout=_ANSWER_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise RefusedError(f"rayrig is not installed on {host} after {_ANSWER_SECONDS // 60} minutes") from None
+    if done.returncode:
+        said = map(printable, files.last_lines(done.stderr, 6).splitlines())
+        remedy = "That takes a python3, room in RAYRIG_HOME, and a package index that pip and uv reach from there."
+        raise RefusedError(f"cannot install rayrig on {host}", "\n".join([*said, remedy]))
 
 
 def ask(connection: Connection, request: Request, kind: type[Kind]) -> Kind:

@@ -1,128 +1,135 @@
-"""On the login host: a mirror of each folder that is sent, and for each job a copy of that to run in.
+"""On the login host: what jobs have written in their snapshots, and how long those are kept.
 
-snapshots/KEY/sent.json     what the copy held at first
-snapshots/KEY/work/FOLDER   the copy
-
-A copy that its job has left unchanged is pruned. Its empty KEY stays for as long as the run's record, and says that
-there were no results.
+A snapshot that its job has left unchanged is pruned. Its empty folder stays for as long as the run's record, and says
+that there were no results.
 """
 
+import filecmp
 import os
-import re
-import shutil
-import stat
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from rayrig._base.errors import RayrigError
-from rayrig._base.host import files
 from rayrig._base.log import passed_over
 from rayrig._base.say import say
-from rayrig._base.units import count
-from rayrig._transport.folder import results
+from rayrig._base.units import MIB, count
+from rayrig._remote import store
+from rayrig._transport.folder import patterns, results
 
+Ends = Mapping[str, float | None]  # by key: when each known run ended, or None if it has not
 DAYS_KEPT = 30
 UNCHANGED_KEPT = 10
+LARGE = 4 * MIB  # a file that is worth storing only once
+CHANGED, _SHARED = "changed", "shared"
 _DAY = 86400
-_WORK, _CHANGED = "work", "changed"
-
-
-def prepare(mirror: str, names: Sequence[str]) -> Path:
-    """rsync deletes nothing when it is given a list."""
-    folder, wanted = files.private_folder(_path("mirrors", mirror) / _WORK), set(names)
-    os.utime(folder.parent)
-    for name, _ in list(results.entries(folder)):
-        if name not in wanted:
-            _remove(folder / name)
-        elif stat.S_ISDIR(mode := (folder / name).lstat().st_mode) and mode & 0o700 != 0o700:
-            (folder / name).chmod(mode | 0o700)
-    return folder
-
-
-def keep(mirror: str, key: str, folder_name: str) -> Path:
-    """A true copy: through a hard link, a job's write would reach the others."""
-    snapshot = files.private_folder(_path("snapshots", key))
-    folder = snapshot / _WORK / (folder_name or _WORK)
-    try:
-        shutil.copytree(_path("mirrors", mirror) / _WORK, folder, symlinks=True)
-        results.note_sent(folder, snapshot)
-    except OSError as error:
-        _remove(snapshot)
-        why = error.args[0][0][2] if isinstance(error, shutil.Error) else error.strerror
-        raise RayrigError(f"cannot make a snapshot in {snapshot}: {why}", "RAYRIG_HOME there moves it.") from None
-    return folder
-
-
-def folder_of(key: str) -> Path:
-    if folder := next(_path("snapshots", key).glob(f"{_WORK}/*"), None):
-        return folder
-    raise RayrigError("the job's folder is gone", "Only one that its job has written to is kept for good.")
 
 
 def results_of(key: str, fetch: Sequence[str]) -> tuple[Path, results.Results]:
-    """The job's folder, and what `--fetch` finds there."""
-    if _is_pruned(snapshot := _path("snapshots", key)):
-        return snapshot, results.Results(unmatched=list(fetch))
-    return (folder := folder_of(key)), results.find(folder, results.sent_to(snapshot), fetch)
+    """The job's folder, and what `--fetch` finds there and under the paths that the project keeps."""
+    snapshot = store.snapshot(key)
+    if (snapshot / store.WORK).exists() or not snapshot.is_dir():
+        folder = store.folder_in(snapshot)
+        found = results.find(folder, results.sent_to(snapshot), fetch)
+    else:
+        folder, found = snapshot, results.Results(unmatched=list(fetch))
+    if not (fetch and (kept := kept_folder(key)) and kept.is_dir()):
+        return folder, found
+    lasting, own = results.find(kept, {}, fetch), {it.name for it in found.written}
+    return folder, replace(
+        found,
+        written=[*found.written, *(it for it in lasting.written if it.name not in own)],
+        unreadable=[
+            *(it for it in found.unreadable if (folder / it).resolve() != (kept / it).resolve()),
+            *lasting.unreadable,
+        ],
+        unmatched=[it for it in fetch if it in lasting.unmatched and not any(patterns.names(it, name) for name in own)],
+    )
 
 
-def forget_old(ends: Mapping[str, float | None]) -> None:
-    """`ends` has, by key, when each known run ended, or None if it has not."""
-    now, ended, snapshots = time.time(), dict[Path, float](), _root("snapshots")
-    for mirror in _root("mirrors").iterdir():
-        with passed_over(OSError):
-            if now - mirror.stat().st_mtime > DAYS_KEPT * _DAY:
-                _remove(mirror)
-    for snapshot in snapshots.iterdir():
-        with passed_over(OSError):  # one with no run may be just about to get it
-            at = ends[snapshot.name] if snapshot.name in ends else snapshot.stat().st_mtime + _DAY
-            ended |= {snapshot: at} if at and at <= now else {}
-    old = {snapshot for snapshot, at in ended.items() if now - at > DAYS_KEPT * _DAY}
-    for place, snapshot in enumerate(sorted(ended, key=ended.__getitem__, reverse=True)):
-        if (place >= UNCHANGED_KEPT or snapshot in old) and not _has_changed(snapshot):
-            for part in (_WORK, results.SENT):
-                _remove(snapshot / part)
-        if _is_pruned(snapshot) and snapshot.name not in ends:
-            _remove(snapshot)
-    if kept := sum((snapshot / _WORK).exists() for snapshot in old):
-        say(f"{snapshots} has the results of {count(kept, 'job')} from over {DAYS_KEPT} days ago, for you to remove")
+def kept_folder(key: str) -> Path | None:
+    """That of the project which has sent this snapshot."""
+    mark = next(store.root("projects").glob(f"*/snapshots/{key}"), None)
+    return mark and mark.parents[1] / "kept"
 
 
-def _is_pruned(snapshot: Path) -> bool:
-    return snapshot.is_dir() and not any(snapshot.iterdir())
-
-
-def _has_changed(snapshot: Path) -> bool:
-    """A yes is kept, since results may be many files."""
+def share_large_files(key: str, ended: Collection[str]) -> None:
+    """Store once what an ended job was sent and an earlier one has too. No job writes to either any more."""
+    snapshot = store.snapshot(key)
+    if key not in ended or (snapshot / _SHARED).exists() or not (listing := store.listing_of(snapshot)):
+        return
     with passed_over(OSError, RayrigError):
-        if not (snapshot / _CHANGED).exists():
-            if not results.changed(folder_of(snapshot.name), results.sent_to(snapshot)):
+        folder, sent = store.folder_in(snapshot), dict(results.sent_to(snapshot))
+        others = [it for it in store.snapshots_of(listing.project) if it.name in ended and it != snapshot]
+        for name in (name for name, it in listing.entries.items() if it.size >= LARGE):
+            path, twins = folder / name, (it / folder.relative_to(snapshot) / name for it in others)
+            if path.is_file() and results.stamp_of(path.lstat()) == sent.get(name) and _link(path, twins):
+                sent[name] = results.stamp_of(path.lstat())
+                results.note_sent(sent, snapshot)
+        (snapshot / _SHARED).touch()
+
+
+def _link(path: Path, candidates: Iterator[Path]) -> bool:
+    for twin in candidates:
+        if twin.is_file() and not twin.is_symlink() and filecmp.cmp(path, twin, shallow=False):
+            os.link(twin, link := path.with_name(f".rayrig-{os.urandom(4).hex()}"))
+            link.replace(path)
+            link.unlink(missing_ok=True)  # it stays if the two were one file already
+            return True
+    return False
+
+
+def ended_at(ends: Ends) -> dict[Path, float]:
+    """The snapshots that no job needs any more. One without a run may be just about to get it, and has a day."""
+    ended = {}
+    for snapshot in store.root("snapshots").iterdir():
+        with passed_over(OSError):
+            at = ends[snapshot.name] if snapshot.name in ends else snapshot.stat().st_mtime + _DAY
+            if at and at <= time.time() and not _is_in_use(snapshot, ends):
+                ended[snapshot] = at
+    return ended
+
+
+def _is_in_use(snapshot: Path, ends: Ends) -> bool:
+    """A cluster's folder for a second project has a key that begins as the cluster's own."""
+    return snapshot.name not in ends and any(key[:8] == snapshot.name[:8] and not at for key, at in ends.items())
+
+
+def forget_old(ends: Ends) -> None:
+    store.remove(store.root("snapshots").with_name("mirrors"))  # where the release 0.1 has kept a copy of each folder
+    ended = ended_at(ends)
+    old = {snapshot for snapshot, at in ended.items() if time.time() - at > DAYS_KEPT * _DAY}
+    for place, snapshot in enumerate(sorted(ended, key=ended.__getitem__, reverse=True)):
+        if (place >= UNCHANGED_KEPT or snapshot in old) and not has_results(snapshot):
+            prune(snapshot)
+        if snapshot.name not in ends and not (snapshot / store.WORK).exists():
+            forget(snapshot)
+        store.remove(snapshot / "venv")
+    if kept := sum((snapshot / store.WORK).exists() for snapshot in old):
+        say(f"the results of {count(kept, 'job')} from over {DAYS_KEPT} days ago are still here; see `rayrig clean`")
+
+
+def prune(snapshot: Path) -> None:
+    for part in list(snapshot.iterdir()):
+        store.remove(part)
+
+
+def forget(snapshot: Path) -> None:
+    store.remove(snapshot)
+    for mark in store.root("projects").glob(f"*/snapshots/{snapshot.name}"):
+        mark.unlink(missing_ok=True)
+
+
+def has_results(snapshot: Path) -> bool:
+    """In doubt it has. A yes is noted, since results may be many files."""
+    is_half_made = not (snapshot / results.SENT).exists() and any(snapshot.glob("*.pending"))
+    if is_half_made or not (snapshot / store.WORK).exists():
+        return False
+    with passed_over(OSError, RayrigError):
+        if not (snapshot / CHANGED).exists():
+            if not results.changed(store.folder_in(snapshot), results.sent_to(snapshot)):
                 return False
-            (snapshot / _CHANGED).touch()
+            (snapshot / CHANGED).touch()
     return True
-
-
-def _root(kind: str) -> Path:
-    """Never the state folder's stand-in under /tmp, which the nodes do not share."""
-    try:
-        return files.private_folder(files.private_folder(files.state_folders()[0]) / kind)
-    except RayrigError as error:
-        raise RayrigError(error.message, "Name a folder that the nodes share in RAYRIG_HOME there.") from None
-
-
-def _path(kind: str, key: str) -> Path:
-    if not re.fullmatch(r"[0-9a-f]{16}", key):
-        raise RayrigError(f"{key!r} is not the name of one of the {kind}")
-    return _root(kind) / key
-
-
-def _remove(path: Path) -> None:
-    with passed_over(OSError):
-        if path.is_symlink() or not path.is_dir():
-            return path.unlink()
-        path.chmod(0o700)  # it may have been sent read-only
-        for inner in path.iterdir():
-            _remove(inner)
-        path.rmdir()
-    return None

@@ -59,6 +59,7 @@ class AgentSpec(Launch, frozen=True, kw_only=True):
     role: Role
     record: ClusterRecord | None = None  # for the one agent that keeps it
     stops: ClusterRecord | None = None  # for a stopper
+    node: str | None = None  # for an exec session that is not on the head
     label: str | None = None  # what the launcher calls this host
     placement: Placement = Placement()
     contact: Contact | None = None

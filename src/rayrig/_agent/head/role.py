@@ -179,6 +179,8 @@ class Head(Role):
             case events.RequeueInGraceTime() if not agent.was_terminated:
                 # If that fails, it is tried again at the end.
                 agent.in_background(self._scheduler_client.call(calls.Requeue()))
+            case events.Refuse() if self._node:
+                self._node.ray.order(action)
             case events.ShowStacks(outcome):
                 agent.in_background(self._show_stacks(outcome))
             case events.StopAttempt(outcome):
@@ -406,8 +408,11 @@ class Head(Role):
         if is_idle and not settings.release_after and self._policy.scale_down.could_free(member):
             yield "--release-after"
 
-    async def _access(self) -> Access:
+    async def _access(self, node: str | None) -> Access:
         await self._is_up.wait()
         assert self._node
+        if node:  # its variables stay in a file there, since they may hold secrets
+            notes = (it.up.note for it in self._members.nodes if it.name == node and it.up)
+            return Access(self._recorder.record, {}, "", next(notes, ""))
         environ = {**{name: os.environ[name] for name in _PATHS if name in os.environ}, **self._node.changes}
         return Access(self._recorder.record, environ, machine_id(), self._note)

@@ -1,6 +1,7 @@
 """The head's channels to its nodes and clients. What comes over them is turned into events for the policy."""
 
 import asyncio
+import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 
@@ -15,8 +16,9 @@ from rayrig._agent.policy.lifecycle import Policy
 from rayrig._agent.policy.members import Member
 from rayrig._agent.process.agent import Agent
 from rayrig._agent.process.scheduler_client import SchedulerClient
-from rayrig._base.host import processes
+from rayrig._base.host import peers, processes
 from rayrig._base.host.threads import in_thread
+from rayrig._base.log import passed_over
 from rayrig._base.model.status import ClusterStatus
 from rayrig._ray.hooks.this_node import PROGRAM
 from rayrig._run.outcome import Outcome
@@ -25,6 +27,7 @@ from rayrig._transport.stdio.messages import Unstarted
 from rayrig._transport.tcp import messages
 from rayrig._transport.tcp.channel import Channel
 from rayrig._transport.tcp.messages import Access, Join, Message, SendLogs, SendStacks, Stacks, Stop, Trouble, Watch
+from rayrig._transport.tcp.relay import relay
 
 _GATHER_SECONDS = 20
 _PARTING_SECONDS = 2
@@ -41,7 +44,7 @@ class HeadServer:
         scheduler_client: SchedulerClient,
         decide: Callable[[events.Event], None],
         status: Callable[[], ClusterStatus],
-        access: Callable[[], Awaitable[Access]],
+        access: Callable[[str | None], Awaitable[Access]],
     ) -> None:
         self._agent, self._policy, self._scheduler_client = agent, policy, scheduler_client
         self._decide, self._status, self._access = decide, status, access
@@ -135,6 +138,8 @@ class HeadServer:
                 self._decide(Unstarted((first.seat,), failure))
             case messages.OpenDashboard(is_owner) if self.dashboard:
                 await self.dashboard.serve(channel.streams, is_owner=is_owner)
+            case messages.OpenPort(port):
+                await _pass_to_our_server(port, channel)
             case _:
                 await self._serve_client(channel, first)
 
@@ -186,7 +191,7 @@ class HeadServer:
         client = Watch(bystander=True)
         if isinstance(message, Watch):
             client = message
-            self._agent.in_background(self._let_in(channel))
+            self._agent.in_background(self._let_in(channel, client))
         if isinstance(message, Watch | Stop | messages.GiveBack):
             self._channels[client] = channel
         if client.program:
@@ -221,8 +226,8 @@ class HeadServer:
         if gone := self._programs.pop(client, None):
             gone.set_result(None)
 
-    async def _let_in(self, channel: Channel) -> None:
-        channel.send(await self._access())
+    async def _let_in(self, channel: Channel, client: Watch) -> None:
+        channel.send(await self._access(client.node))
 
     async def _explain_signal(self, channel: Channel) -> None:
         is_notice = not self._agent.is_ending and await self._scheduler_client.is_in_grace_time()
@@ -232,3 +237,14 @@ class HeadServer:
         if self._policy.members.present:
             self._decide(events.Gather(gathered := asyncio.Event(), request, seconds))
             await gathered.wait()
+
+
+async def _pass_to_our_server(port: int, channel: Channel) -> None:
+    """On a shared node the port may be another user's, who must not get the calls of ours."""
+    for address in await in_thread(peers.our_addresses_on, port):
+        with passed_over(OSError):
+            server = await asyncio.open_connection(address, port)
+            with contextlib.closing(server[1]):
+                await relay(channel.streams, server)
+            break
+    channel.close()

@@ -69,7 +69,7 @@ class Node:
         self.changes[origin.VARIABLE] = None
         self.inherited = changed(os.environ, self.changes)
         self.python = interpreter.chosen(self._settings, self.inherited)
-        is_users_path = spec.placement.provider not in ("ssh", "azureml")
+        is_users_path = spec.placement.provider not in ("ssh", "azureml") and not spec.settings.requirements
         os.environ["PATH"] = interpreter.on_the_path(self.python, self.inherited, agent.scratch, is_users=is_users_path)
         self.changes |= {"PATH": os.environ["PATH"]} if "PATH" in self.changes else {}
         self.changes |= environment.for_import(
@@ -217,7 +217,7 @@ class Node:
             settings, cluster, agent.scratch, address, inspection.real_vendor
         )._replace(dashboard_ports=dashboard_ports, guards_memory=bool(memory_limit))
         self._head_address = host_of(head) if head else address
-        for_node = self._variables(self._this, size.gpus) | {ATTEMPT: str(attempt), RUN: settings.name or cluster}
+        for_node = self._variables(self._this, size.gpus) | {ATTEMPT: str(attempt), RUN: run}
         may_detect = share.of == 1 and not self._spec.joins and settings.gpus is None
         earlier, gpu_count = self._up, min(len(size.gpus), self.config.sizes.get("num_gpus", len(size.gpus)))
         node_spec = NodeSpec(

@@ -70,7 +70,7 @@ class RayProcess:
     def give_notice(self, ends_at: float) -> None:
         self._writer.write(line_of(node.Notice(ends_at)))
 
-    def order(self, order: node.Drain | node.StopGrowing) -> None:
+    def order(self, order: node.Drain | node.StopGrowing | node.Refuse) -> None:
         self._writer.write(line_of(order))
 
     async def count_users(self, but_for: int) -> Users:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from rayrig._agent.policy.members import Member
 from rayrig._base.model.failure import Failure
 from rayrig._base.model.node import Demand, Drain, Drained, GcsUp
+from rayrig._base.model.node import Refuse as Refuse
 from rayrig._base.model.node import StopGrowing as StopGrowing
 from rayrig._base.model.placement import JobNews
 from rayrig._base.model.ray_config import RayConfig
@@ -292,6 +293,6 @@ _OfNodes = (
 _OfTheCommand = Reconfigured | CommandEnded | StacksShown | AttemptStopped
 _OfTheSize = AskedToGiveBack | Drained | Shrunk | JobSubmitted | JobOver
 Event = _OfNodes | _OfTheCommand | _OfTheSize | Came | Left | Stop | StopProgram | Gather | JobNews | Tick
-_OfAttempts = Run | RunOn | Warn | RequeueInGraceTime | ShowStacks | StopAttempt | RunAgain
+_OfAttempts = Run | RunOn | Warn | RequeueInGraceTime | Refuse | ShowStacks | StopAttempt | RunAgain
 Scaling = AddNodes | LookAtJobs | CancelJobs | StopGrowing | Drain | Shrink | GaveBack
 Action = _OfAttempts | Scaling | StartNode | Send | Recall | Say | Gathered | Outcome

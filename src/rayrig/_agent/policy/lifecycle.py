@@ -54,6 +54,7 @@ from rayrig._transport.tcp.messages import (
 ANSWER_SECONDS = 30  # at the preflight, and to a health check
 _MOST_ALIKE = 3  # remarks, however many nodes make them
 _NEWS_SECONDS = 2  # for that of a death to reach us
+_PAUSE_SECONDS = 2  # after a start that has failed, so that one passing fault does not use up the restarts
 _AFTERMATH_SECONDS = 120  # a command that fails this soon after a loss has failed of it
 
 
@@ -177,6 +178,7 @@ class Policy:
             case events.Reconfigured(config) if self.phase == Phase.RUN:
                 yield from self._change_config(Reconfigure(config), now)
             case events.CommandEnded(outcome) if self.phase in (Phase.RUN, Phase.RECONFIGURE):
+                outcome = self._impossible.explain(outcome, now)
                 yield from self._judge(self.clock.explain(outcome, now, was_stopped=False), now)
             case events.StacksShown(outcome) if self.phase in (Phase.RUN, Phase.RECONFIGURE):
                 yield from self._cut_short(outcome, now)
@@ -541,6 +543,7 @@ class Policy:
             return
         # A scheduler that cancels the job ends its nodes first, so we leave its signal the time to come.
         lag = SIGNAL_LAG if self._spec.placement.job_id else 0
+        lag = max(lag, _PAUSE_SECONDS if self.phase == Phase.START else 0)
         self._soonest = now
         self._enter(Phase.STOP, now, at_least=lag, at_most=self._settings.start_timeout)
         self.clock.stop_running()

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from rayrig._agent.policy.events import Action, Say, Send, ShowStacks
+from rayrig._agent.policy.events import Action, Refuse, Say, Send, ShowStacks
 from rayrig._base.model.failure import Failure
 from rayrig._base.model.node import Demand, Pending
 from rayrig._base.units import count, format_duration
@@ -17,6 +18,7 @@ WARN_AFTER = 13
 STARVED_FOR = 20
 _MOST_STARVED_TOLD = 3
 _LONGEST_TICK = 5
+_FAILING_SECONDS = 30
 
 
 class Stall:
@@ -37,31 +39,54 @@ class Stall:
             yield ShowStacks(Outcome.of_failure(failure, "stalled"))
 
 
+class Refusal(NamedTuple):
+    """A request that no node can meet has been made to raise in one of a command's processes."""
+
+    failure: Failure
+    at: float
+
+    def explain(self, outcome: Outcome, now: float) -> Outcome:
+        """A command that fails soon afterwards has failed of it."""
+        is_the_cause = outcome.reason == "failed" and now - self.at < _FAILING_SECONDS
+        return Outcome.of_failure(self.failure, "stalled") if is_the_cause else outcome
+
+
 class Impossible:
-    """Ends the programs that are blocked on a request that no node can meet, and warns the others."""
+    """Has a request that no node can meet raise in the process that is blocked on it, and warns the others."""
 
     def __init__(self, spec: AgentSpec, host: str) -> None:
         self._spec, self._host = spec, host
         self._pending_since: dict[str, float] = {}  # by request; infinite once it has been told
-        self._stuck_since: dict[str, float] = {}  # by program
+        self._stuck_since: dict[str, float] = {}  # by driver
+        self._refusal: Refusal | None = None  # the latest, of the run's own command
 
     def judge(self, demand: Demand, clients: Sequence[Watch], now: float, given_back: int = 0) -> Iterator[Action]:
         if self._spec.settings.wait_for_resources:
             return
         impossible = {waiting.request: waiting for waiting in demand.pending if waiting.impossible}
         self._pending_since = {request: self._pending_since.get(request, now) for request in impossible}
-        self._stuck_since = {program: self._stuck_since.get(program, now) for program in demand.stuck}
-        for program in _due(self._stuck_since, now - STUCK_FOR):
-            failure = self._failure(demand.stuck[program], given_back)
-            yield from (Send(it, Trouble(failure, reason="stalled")) for it in clients if it.program == program)
-            if program == self._spec.id and self._spec.command:
-                yield Outcome.of_failure(failure, "stalled")
+        self._stuck_since = {driver: self._stuck_since.get(driver, now) for driver in demand.stuck}
+        programs = {driver: driver.rpartition("/")[2] for driver in demand.stuck}
+        for driver in _due(self._stuck_since, now - STUCK_FOR):
+            failure = self._failure(demand.stuck[driver], given_back)
+            own = [it for it in clients if it.program == programs[driver]]
+            yield from (Send(it, Trouble(failure, reason="stalled")) for it in own)
+            self._pending_since[demand.stuck[driver].request] = math.inf
+            if programs[driver] == self._spec.id and self._spec.command:
+                self._refusal = Refusal(failure, now)
+            elif not any(it.working for it in own):  # an attached program interrupts itself
+                continue
+            self._stuck_since[driver] = now  # it may block again
+            yield Refuse(driver, f"{failure.cause}\n{failure.remedy}")
         for request in _due(self._pending_since, now - WARN_AFTER):
             failure = self._failure(impossible[request], given_back)
-            others = (it for it in clients if not it.bystander and it.program not in demand.stuck)
+            others = (it for it in clients if not it.bystander and it.program not in programs.values())
             yield from (Send(client, Trouble(failure, fatal=False)) for client in others)
-            if self._spec.id not in demand.stuck:
+            if self._spec.id not in programs.values():
                 yield Say(f"warning: {failure}")
+
+    def explain(self, outcome: Outcome, now: float) -> Outcome:
+        return self._refusal.explain(outcome, now) if self._refusal else outcome
 
     def _failure(self, waiting: Pending, given_back: int) -> Failure:
         remedy = "Ask for less or start a larger cluster. With --wait-for-resources it waits for new nodes."

@@ -30,7 +30,7 @@ _MOST_FOLDERS, _MOST_ENTRIES = 200, 2000  # the latter in each, so that a data s
 
 def described() -> dict[str, str]:
     """The variable that describes the working folder, unless that is on a network's file system."""
-    if not _is_on_one_host(folder := Path.cwd()):
+    if not is_on_one_host(folder := Path.cwd()):
         return {}
     digests = {str(it.relative_to(folder)): _digest(it) for it in itertools.islice(_code_in(folder), _MOST_CODE)}
     return {VARIABLE: json.dumps([str(folder), _identity(folder), digests])}
@@ -41,7 +41,7 @@ def check(environ: Mapping[str, str]) -> None:
     if not environ.get(VARIABLE):
         return
     path, identity, digests = json.loads(environ[VARIABLE])
-    if not os.path.isdir(folder := Path(path)) or _identity(folder) == identity or not _is_on_one_host(folder):
+    if not os.path.isdir(folder := Path(path)) or _identity(folder) == identity or not is_on_one_host(folder):
         return
     for name, digest in digests.items():
         if os.path.isfile(folder / name) and _digest(folder / name) != digest:
@@ -51,7 +51,7 @@ def check(environ: Mapping[str, str]) -> None:
             )
 
 
-def _is_on_one_host(folder: Path) -> bool:
+def is_on_one_host(folder: Path) -> bool:
     above = (it for it in reversed(psutil.disk_partitions(all=True)) if folder.is_relative_to(it.mountpoint))
     return getattr(max(above, key=lambda it: len(it.mountpoint), default=None), "fstype", "") in _ON_ONE_HOST
 

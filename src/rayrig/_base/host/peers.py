@@ -3,10 +3,12 @@
 import contextlib
 import ipaddress
 import os
+import re
 import struct
 from pathlib import Path
 from typing import Any
 
+_LISTENING = "0A"
 _LOOKS = 3  # the kernel's table can skip a row while it changes
 
 
@@ -24,6 +26,18 @@ def is_ours(connection: Any) -> bool:
     except OSError:
         pass
     return False
+
+
+def our_addresses_on(port: int) -> list[str]:
+    """Where a server of our own user's listens on that port of this host."""
+    found = []
+    for table in sorted(Path("/proc/net").glob("tcp*")):
+        for row in map(str.split, table.read_text().splitlines()):
+            if row[1].endswith(f":{port:04X}") and row[3] == _LISTENING and int(row[7]) == os.getuid():
+                words = (int(word, 16) for word in re.findall(".{8}", row[1][:-5]))
+                address = ipaddress.ip_address(b"".join(struct.pack("=I", it) for it in words))
+                found.append({"0.0.0.0": "127.0.0.1", "::": "::1"}.get(str(address), str(address)))
+    return found
 
 
 def _is_among_our_processes(connection: Any) -> bool:

@@ -78,6 +78,14 @@ class StopGrowing:
 
 
 @dataclass
+class Refuse:
+    """Have this driver's wait raise an error with this text."""
+
+    driver: str
+    text: str
+
+
+@dataclass
 class Drain:
     """Have Ray take these nodes out of use."""
 
@@ -170,7 +178,7 @@ class Demand:
     """The cluster as Ray's scheduler sees it; only the head reports it."""
 
     pending: tuple[Pending, ...] = ()
-    stuck: dict[str, Pending] = field(default_factory=dict)  # by program: the impossible request that blocks it
+    stuck: dict[str, Pending] = field(default_factory=dict)  # by JOB/PROGRAM: the request that blocks that driver
     busy: bool = False
     has_heard: bool = False  # Ray Train, of our notice
     dead_nodes: tuple[str, ...] = ()
@@ -180,7 +188,7 @@ class Demand:
     nodes_wanted: int = 0  # beyond those that are up
 
 
-NodeOrder = NodeSpec | StartDashboard | CountUsers | Notice | Drain | StopGrowing
+NodeOrder = NodeSpec | StartDashboard | CountUsers | Notice | Drain | StopGrowing | Refuse
 NodeEvent = GcsUp | NodeUp | NodeDown | WorkersLost | DashboardDown | Demand | Users | Remark | Drained
 
 

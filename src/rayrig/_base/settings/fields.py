@@ -45,7 +45,21 @@ class Settings(AzureMLSettings):
         WHERE,
         "A file, folder or pattern to bring back afterwards, from that host or from those of --on ssh.",
         (),
-        scope=Scope(verbs=("run",), needs="via on=ssh"),
+        scope=Scope(verbs=("run", "up"), needs="via on=ssh"),
+    )
+    keep: tuple[str, ...] = option(
+        kinds.INNER_PATHS,
+        WHERE,
+        "A folder or file that lasts on that host, and is shared by the project's runs.",
+        (),
+        scope=Scope(verbs=_HEAD.verbs, needs="via"),
+    )
+    ignore: tuple[str, ...] = option(
+        kinds.repeated("PATTERN"),
+        WHERE,
+        "Do not send this, beside what .gitignore names. With ! before it, send it all the same.",
+        (),
+        scope=Scope(needs="via on=ssh"),
     )
     name: str | None = option(_NAME, WHERE, "The cluster's name.", scope=_HEAD)
 
@@ -138,6 +152,13 @@ class Settings(AzureMLSettings):
     )
     ports: tuple[int, int] | None = option(kinds.PORT_RANGE, NETWORK, "Listen only on these ports.")
     dashboard_port: int | None = option(kinds.PORT, NETWORK, "The dashboard's port. Default: a free one.", scope=_HEAD)
+    forward: tuple[str, ...] = option(
+        kinds.FORWARDS,
+        NETWORK,
+        "Give this port of the job's head an address on this machine.",
+        (),
+        scope=Scope(verbs=("run",), needs="via on=slurm on=pbs on=sge on=ssh"),
+    )
     client: bool = option(kinds.SWITCH, NETWORK, "Serve Ray Client, and attach through it.", False, scope=_HEAD)
 
     env: dict[str, str] = option(kinds.VARIABLES, NODES, "Set or pass on an environment variable.", {})
@@ -147,6 +168,9 @@ class Settings(AzureMLSettings):
     wrap: str | None = option(kinds.text("COMMAND"), NODES, "Run each node through this command.", scope=_OWN_PYTHON)
     python: str | None = option(
         kinds.text("PATH"), NODES, "The Python for Ray and the command. It needs only Ray.", scope=_OWN_PYTHON
+    )
+    requirements: str | None = option(
+        kinds.PATH, NODES, "Build the job's packages from this uv.lock, requirements.txt or environment.yml."
     )
     preload: tuple[str, ...] = option(_MODULES, NODES, "Import these too once per node, before workers are forked.", ())
     fork: bool = option(kinds.SWITCH, NODES, "Fork Ray's daemons and workers from one import. Default: on.", True)

@@ -53,6 +53,14 @@ def sets_env(path: Path) -> bool:
     return bool(file and any(values.get("env") for values in (file.values, *file.targets.values())))
 
 
+def is_toml(text: str) -> bool:
+    try:
+        _parse(text, Path())
+    except RayrigError:
+        return False
+    return True
+
+
 def _candidates(folder: Path) -> Iterator[Path]:
     for place in (folder, *folder.parents):
         for name in ("rayrig.toml", "pyproject.toml"):

@@ -143,6 +143,16 @@ def _inner_path(value: Any) -> str:
     return _text(value)
 
 
+def ports_of(forward: object) -> tuple[int, int]:
+    """The local port and the job's, from PORT or LOCAL:PORT."""
+    local, colon, port = _text(forward).rpartition(":")
+    return PORT.parse(local if colon else port), PORT.parse(port)
+
+
+def _forwards(value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys("{}:{}".format(*ports_of(it)) for it in _items(value)))
+
+
 def _signal_name(value: Any) -> str:
     name = _text(value).upper().removeprefix("SIG")
     if f"SIG{name}" not in signal.Signals.__members__:
@@ -155,6 +165,7 @@ SIZE = Kind("SIZE", _size)
 PATH = Kind("PATH", _text)  # made absolute by the host that uses it
 INNER_PATHS = Kind("PATH", lambda value: tuple(map(_inner_path, _items(value))), "repeated", show=list)
 PORT = whole_number(1, 65535, "PORT")
+FORWARDS = Kind("[LOCAL:]PORT", _forwards, "repeated", show=list)
 PORT_RANGE = Kind("LOW-HIGH", _port_range, show=lambda ports: ["{}-{}".format(*ports)])
 SIGNAL = Kind("SIGNAL", _signal_name)
 VARIABLES = mapping("NAME[=VALUE]", r"[A-Za-z_][A-Za-z0-9_]*", _variable_value)

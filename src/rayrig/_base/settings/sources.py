@@ -14,7 +14,7 @@ from rayrig._base.settings.fields import Settings
 from rayrig._base.settings.file import SettingsFile, find_files
 from rayrig._base.settings.option import LAUNCHERS, Option, chosen, options_of
 from rayrig._base.settings.retired import REQUEUE_IS_GONE
-from rayrig._base.units import format_duration
+from rayrig._base.units import count, format_duration
 
 _OPTIONS = options_of(Settings)
 _OTHER_VARIABLES = {f"RAYRIG_{it}" for it in ("HOME", "SETTINGS", "SECRET", "SYSROOT", "ATTEMPT", "RUN", "DEBUG")}
@@ -52,6 +52,8 @@ def resolve(
     asked = _merged(*defaults, *overrides).get("on", "here").lower()
     target = _target(asked, files)
     values = _merged(*defaults, target, *overrides) | {"on": target["on"]}
+    if replaced := [it for it in target.get("setup", ()) if "setup" in present and it not in values["setup"]]:
+        warn(f"{label(_OPTIONS['setup'])} replaces {count(len(replaced), 'line')} of setup in the target {asked}")
     if values.get("hosts") and not any("on" in layer for layer in (*defaults, *overrides)):
         values["on"] = "ssh"
     if verb and values.get("via") == "here":

@@ -8,6 +8,7 @@ from rayrig._base.say import say
 from rayrig._base.settings import Settings, kinds
 from rayrig._base.settings.option import BATCH
 from rayrig._cli import common
+from rayrig._cli.forwarding import plan_for, typed_at
 from rayrig._cli.settings import GroupedHelp, with_settings
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ def _seconds(ctx: click.Context, param: click.Parameter, text: str | None) -> fl
 
 
 @click.command("doctor", cls=GroupedHelp)
-@with_settings("run", "up")
+@with_settings("run", "up", may_go_via=True)
 @click.option("--cluster", is_flag=True, help="Start a cluster as `run` would, and prove that it works.")
 @click.option("--record", metavar="FILE", help="Also write this machine down, for a bug report and --rehearse.")
 @click.option(
@@ -58,7 +59,10 @@ def command(
         raise click.UsageError("--record writes down this one machine, so it does not go with --cluster.")
     if dry_run and not cluster:
         raise click.UsageError("--dry-run goes with --cluster.")
-    if inside or (cluster and not dry_run and settings.on == "here" and this_node.read()):
+    if settings.via and not cluster:
+        flags = [*[f"--record={record}"] * bool(record), *[f"--wait={wait}"] * bool(wait), *["--json"] * as_json]
+        return typed_at(settings, ["doctor", "--flags-only", *flags])
+    if inside or (cluster and not (dry_run or settings.via) and settings.on == "here" and this_node.read()):
         from rayrig._doctor.proof.driver import prove
 
         return _report(prove(wait or _EACH_STEP, settings.ports), as_json)
@@ -83,12 +87,12 @@ def _examine_this_machine(settings: Settings, record: str | None, seconds: float
 
 
 def _start_the_proof(settings: Settings, seconds: float, dry_run: bool, as_json: bool) -> int:
-    from rayrig._launchers import plan_for
     from rayrig._run.launch import Launch
 
     # Elsewhere, the agent puts its own Python on the path.
     has_our_python = settings.on in ("here", *BATCH) and not (settings.wrap or settings.setup)
-    python = settings.python or (sys.executable if has_our_python else "python3")
+    has_our_python &= not (settings.via or settings.requirements)
+    python = (None if settings.requirements else settings.python) or (sys.executable if has_our_python else "python3")
     options = ["--flags-only", "--inside", f"--wait={seconds:g}", *(["--json"] if as_json else [])]
     options += ["--ports={}-{}".format(*settings.ports)] if settings.ports else []
     made = plan_for(Launch.new(settings, command=(python, "-m", "rayrig", "doctor", *options)))

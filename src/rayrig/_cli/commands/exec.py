@@ -21,27 +21,36 @@ class _SplitAtDashes(GroupedHelp):
 
 
 @click.command("exec", cls=_SplitAtDashes)
-@forwarded("env", "fetch")
+@forwarded("env", "fetch", "keep", "ignore", "forward")
+@click.option("--node", metavar="HOST", help="Run it on this node, and not on the head.")
 @click.option("--detach", is_flag=True, help="Leave it running, and print its name for `logs` and `down`.")
 @click.argument("name", required=False, metavar="[NAME] -- COMMAND...")
 @click.pass_context
-def command(ctx: click.Context, settings: Settings, name: str | None, detach: bool) -> int:
+def command(ctx: click.Context, settings: Settings, name: str | None, detach: bool, node: str | None) -> int:
     """Run COMMAND on the head of a running cluster.
 
     \b
     Examples:
       rayrig exec -- python job.py
       rayrig exec lab -- bash
+      rayrig exec --node node2 -- bash
+      rayrig exec --forward 8888 -- jupyter lab
       rayrig exec --detach -- python train.py
     """
+    from rayrig._base.host.network import host_name
+    from rayrig._base.hostlist import same_host
     from rayrig._launchers import clients
+    from rayrig._monitor import forwards
     from rayrig._monitor.find import find_running
 
     cluster = find_running(name, must_answer=False)  # srun gets through a firewall
     if common.is_typed("fetch") and not cluster.record.route.host:
         warn("--fetch has no effect on this cluster, whose commands write straight into your folder")
-    plan = clients.command_on_head(cluster, tuple(ctx.meta["command"]), settings, detach=detach)
+    plan = clients.command_on_head(cluster, tuple(ctx.meta["command"]), settings, detach=detach, node=node)
     if not detach:
-        return plan.run()
+        is_remote = not same_host(cluster.record.host or "", host_name())
+        ports = [it for it in settings.forward if is_remote or len({*it.split(":")}) > 1]
+        with forwards.to_run(cluster.record.name, cluster.record.id, ports):
+            return plan.run()
     common.print_detached(plan.start().record)
     return 0

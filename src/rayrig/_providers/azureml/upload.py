@@ -27,11 +27,11 @@ def chosen_files(folder: Path, is_ignored: Callable[[Path], bool]) -> list[Path]
     if not folder.is_dir():
         raise RayrigError(f"--code names {folder}, which is not a folder", status=USAGE_STATUS)
 
-    def is_left_out(path: Path) -> bool:
-        return path.name in (".amlignore", FOLDER) or is_ignored(path)
+    def is_left_out(name: str) -> bool:
+        return os.path.basename(name) in (".amlignore", FOLDER) or is_ignored(folder / name)
 
     rules = contents.Rules(LARGEST_FOLDER, 10_000, _REMEDY, is_left_out, follows_links=True)
-    return list(filter(os.path.isfile, contents.of(folder, rules)))
+    return list(filter(os.path.isfile, (folder / name for name in contents.of(folder, rules))))
 
 
 def check_input(name: str, folder: Path, is_ignored: Callable[[Path], bool]) -> None:

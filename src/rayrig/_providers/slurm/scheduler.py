@@ -18,10 +18,11 @@ from rayrig._base.log import passed_over
 from rayrig._base.model.failure import CLUSTER_FAILED, TIME_LIMIT_REACHED
 from rayrig._base.say import warn
 from rayrig._base.settings.fields import outlives_a_node
+from rayrig._base.units import format_duration
 from rayrig._providers.batch import BatchJob
 from rayrig._providers.protocol import Scheduler, Submission
 from rayrig._providers.slurm import conf as slurm_conf
-from rayrig._providers.slurm import for_asking, is_headless, parse_job
+from rayrig._providers.slurm import for_asking, is_headless, parse_job, partitions
 from rayrig._providers.slurm import sizes as slurm_sizes
 from rayrig._providers.slurm.exclusions import Ask, changes_to_avoid
 from rayrig._run import records
@@ -34,6 +35,7 @@ _SUBMITTING_SECONDS = 60
 _SETTLING_SECONDS = 5  # for a busy controller to get to a request that it has not answered
 _OURS_TO_SET = re.compile(r"--(out|err|wrap|array|wait$|test-only)|-[oeaW]")
 _EXPORTED_GPUS = re.compile(r"SBATCH_(GPUS(_PER_\w+)?=|GRES=.*gpu)")
+_OF_A_PARTITION = re.compile(r"partition|node configuration|node count|generic resource|time limit", re.IGNORECASE)
 _SQUEUE = ("squeue", "--me", "--all", "--noheader")
 _SQUEUE_FIELDS = "--Format=JobID:|,State:|,exit_code:|,EndTime:|,RestartCnt:|,Reason:|,BatchHost:|,NodeList:"
 _SACCT = ("sacct", "--allocations", "--noheader", "--parsable2", "--format=JobIDRaw,State,ExitCode,End")
@@ -125,8 +127,29 @@ class _SlurmJob(BatchJob):
         # SBATCH_* variables beat the script's lines, and only the command line beats them.
         argv = ["sbatch", "--parsable", *(word for option in self._options for word in option)]
         environ = {name: value for name, value in environ.items() if name not in self._overruled}
-        job, _, other_site = self._submit(lambda: commands.run(argv, script, environ)).partition(";")
+        try:
+            job, _, other_site = self._submit(lambda: commands.run(argv, script, environ)).partition(";")
+        except RayrigError as error:
+            if error.remedy or not _OF_A_PARTITION.search(error.message):
+                raise
+            raise RayrigError(error.message, partitions.described(_partitions()), status=error.status) from None
+        self._withdraw_if_too_long(job)
         return replace(self.route, job_id=job, site=other_site or site)
+
+    def _withdraw_if_too_long(self, job: str) -> None:
+        """Most sites let a job over the limit wait for ever. A QOS may allow it, so Slurm has the last word."""
+        seconds, options = self.launch.settings.time, " ".join(word for option in self._options for word in option)
+        if not seconds or _last_value(options, "--clusters|-M"):
+            return
+        named = (_last_value(options, "--partition|-p") or os.environ.get("SBATCH_PARTITION") or "").split(",")
+        known = _partitions()
+        limits = [it.seconds or math.inf for it in known if it.name in named or (it.is_default and named == [""])]
+        if limits and seconds > max(limits) and _cancelled_for("PartitionTimeLimit", job):
+            problem = (
+                f"--time {format_duration(seconds)} is over the partition's limit of {format_duration(max(limits))}"
+            )
+            remedy = f"Lower it; --restarts goes on in further jobs.\n{partitions.described(known)}"
+            raise RayrigError(problem, remedy, status=USAGE_STATUS)
 
     def _submit(self, sbatch: Callable[[], str]) -> str:
         """A controller may take a job and lose its answer, so after silence we look for the job before we try again."""
@@ -198,8 +221,8 @@ class _SlurmJob(BatchJob):
         if not slurm_sizes.gpus_wanted(settings, options)[0]:
             return slurm_sizes.request(settings, options, slurm_sizes.Site())
         where = [f"--clusters={site}"] if (site := _last_value(options, "--clusters|-M")) else []
-        partitions = (_last_value(options, "--partition|-p") or "").replace(",", " ").split()
-        survey = slurm_sizes.survey(_asking(where), partitions, settings.hosts)
+        named = (_last_value(options, "--partition|-p") or "").replace(",", " ").split()
+        survey = slurm_sizes.survey(_asking(where), named, settings.hosts)
         return slurm_sizes.request(settings, options, survey)
 
 
@@ -250,6 +273,26 @@ def _states_on(other_site: str | None, jobs: list[str]) -> dict[str, JobState]:
             accounts = parse_states(_ask(*_SACCT, *where, f"--jobs={','.join(forgotten[:5000])}"))
             known |= {job: state for job, state in accounts.items() if state.phase == "over"}
     return known
+
+
+def _cancelled_for(reason: str, job: str) -> bool:
+    """Cancel a new job if it waits for that reason, which the controller sets a moment after it has taken it."""
+    deadline = time.monotonic() + _SETTLING_SECONDS
+    with passed_over(RayrigError):
+        while (
+            told := _ask(*_SQUEUE, f"--jobs={job}", "--format=%T %r")
+        ) == "PENDING None" and time.monotonic() < deadline:
+            time.sleep(0.5)
+        if told == f"PENDING {reason}":
+            _ask("scancel", job)
+            return True
+    return False
+
+
+def _partitions() -> list[partitions.Partition]:
+    with passed_over(RayrigError):
+        return partitions.parse(_ask(*partitions.SINFO))
+    return []
 
 
 def _where(route: Route) -> list[str]:

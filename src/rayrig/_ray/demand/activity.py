@@ -12,7 +12,7 @@ from rayrig._ray.demand import stuck
 from rayrig._ray.demand.pending import judge, wanted_of
 from rayrig._ray.demand.requests import Capacity, Request
 from rayrig._ray.demand.stuck import Wait, Waiter, Work
-from rayrig._ray.hooks import waits
+from rayrig._ray.hooks import refusals, waits
 from rayrig._ray.hooks.this_node import NAMESPACE
 
 _JOBS = (b"_ray_internal_job_info_", b"job")
@@ -70,7 +70,7 @@ class Activity:
         if is_any_impossible and not self._is_asking:
             self._gcs.internal_kv_put(waits.ASKING, b"", True, NAMESPACE, 10)
         elif self._is_asking and not is_any_impossible:
-            for prefix in (waits.ASKING, waits.PREFIX):
+            for prefix in (waits.ASKING, waits.PREFIX, refusals.PREFIX):
                 self._gcs.internal_kv_del(prefix, True, NAMESPACE, 10)
         self._is_asking = is_any_impossible
         waiters = dict(self._waiters()) if is_any_impossible else {}

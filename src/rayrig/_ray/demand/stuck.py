@@ -35,12 +35,12 @@ class Work(NamedTuple):
 
 
 def blocked(waiters: Mapping[str, Waiter], work: Sequence[Work]) -> dict[str, Pending]:
-    """By program. The keys of `waiters` are workers' ids, for those that are workers."""
+    """By driver. The keys of `waiters` are JOB/PROGRAM for drivers, and their own ids for workers."""
     by_id = {it.id: it for it in work}
     found = {}
-    for driver in (waiter for waiter in waiters.values() if waiter.program):
-        if request := _directly(driver, by_id) or _all_round(driver, waiters, by_id):
-            found[driver.program or ""] = request
+    for key, driver in waiters.items():
+        if driver.program and (request := _directly(driver, by_id) or _all_round(driver, waiters, by_id)):
+            found[key] = request
     return found
 
 

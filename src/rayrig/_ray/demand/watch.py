@@ -16,7 +16,7 @@ from rayrig._ray import hooks, needs
 from rayrig._ray.demand import pending as demand
 from rayrig._ray.demand.activity import Activity
 from rayrig._ray.demand.requests import Capacity
-from rayrig._ray.hooks import notice, this_node, variables
+from rayrig._ray.hooks import notice, refusals, this_node, variables
 from rayrig._ray.hooks.this_node import NAMESPACE
 from rayrig._ray.jobs import Unadapted
 
@@ -60,6 +60,9 @@ class Watch:
     def give_notice(self, ends_at: float) -> None:
         self._gcs.internal_kv_put(notice.DEADLINE, b"%d" % (1000 * ends_at), True, NAMESPACE, 10)
         self._has_given_notice = True
+
+    def refuse(self, driver: str, text: str) -> None:
+        self._gcs.internal_kv_put(refusals.PREFIX + driver.encode(), text.encode(), True, NAMESPACE, 10)
 
     def stop_growing(self) -> None:
         self._max_nodes = 0

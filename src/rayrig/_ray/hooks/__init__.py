@@ -18,6 +18,7 @@ ADAPTATIONS = {
     "ray.dashboard.modules.job.job_head": ["http_guard.show_the_token_to_job_agents"],
     "aiohttp.web": ["http_guard.guard_the_daemons"],
     "ray._private.runtime_env.packaging": ["packages.mark_when_unpacked"],
+    "ray.util.rpdb": ["debugger.admit_only_the_owner"],
     "ray.serve._private.proxy": ["serve_ports.keep_clusters_apart"],
     "ray.train.v2.api.data_parallel_trainer": ["storage.check_trains"],
     "ray.train.v2._internal.execution.worker_group.worker_group": ["pools.warm_trains_workers"],

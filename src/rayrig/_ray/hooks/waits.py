@@ -13,6 +13,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+from rayrig._ray.hooks import refusals
 from rayrig._ray.hooks.this_node import NAMESPACE, PROGRAM
 
 ASKING, PREFIX = b"who-waits", b"waits/"
@@ -53,6 +54,8 @@ def watch_waits(ray: Any) -> None:
         except timed_out:
             _note_in_vain(wait)
             raise
+        except KeyboardInterrupt as interruption:
+            raise refusals.instead_of(interruption) from None
         finally:
             _waiting.pop(threading.get_ident(), None)
 
@@ -80,7 +83,9 @@ def watch_waits(ray: Any) -> None:
 
 def _start_beating() -> None:
     if _beating_in != [os.getpid()]:
-        _beating_in[:] = [os.getpid()]
+        _beating_in[:], ray = [os.getpid()], sys.modules["ray"]
+        if ray._private.worker.global_worker.mode != ray.WORKER_MODE:
+            refusals.prepare(lambda: threading.get_ident() in _waiting)
         with contextlib.suppress(RuntimeError):  # at the limit of threads, or of the interpreter's life
             threading.Thread(target=_beat, name="rayrig waits", daemon=True).start()
 
@@ -95,6 +100,8 @@ def _begin(targets: Any, needed: int, timeout: float | None) -> _Wait:
 def _ended(wait: _Wait, call: Callable[[], Any], has_enough: Callable[[Any], bool]) -> Any:
     try:
         result = call()
+    except KeyboardInterrupt as interruption:
+        raise refusals.instead_of(interruption) from None
     finally:
         _waiting.pop(threading.get_ident(), None)
     if not has_enough(result):
@@ -140,7 +147,9 @@ def _tell(before: dict[Any, tuple[float, int]], *, is_resting: bool) -> dict[Any
             spare = max(0, len(wait.targets) - wait.needed) if isinstance(wait.targets, list) else 0
             endless[key] = {"ids": ids, "spare": spare, "is_main": is_main}
     if endless:
-        _publish(ray, list(endless.values()), is_a_worker)
+        who = _publish(ray, list(endless.values()), is_a_worker)
+        if not is_a_worker:
+            refusals.heed(ray, who, waiting_since=min(awaited[key][0] for key in endless))
     return awaited
 
 
@@ -162,7 +171,8 @@ def _ids_of(targets: Any) -> list[str]:
     return ids
 
 
-def _publish(ray: Any, waits: list[dict[str, Any]], is_a_worker: bool) -> None:
+def _publish(ray: Any, waits: list[dict[str, Any]], is_a_worker: bool) -> str:
+    """Returns the name that the head knows this process by."""
     job = ray.get_runtime_context().get_job_id()
     note = {
         "beat": time.time(),
@@ -171,5 +181,6 @@ def _publish(ray: Any, waits: list[dict[str, Any]], is_a_worker: bool) -> None:
         "waits": waits,
     }
     # Under Ray Client, a job has a driver at each end.
-    who = ray._private.worker.global_worker.worker_id.hex() if is_a_worker else f"{job}/{note['program']}"
+    who: str = ray._private.worker.global_worker.worker_id.hex() if is_a_worker else f"{job}/{note['program']}"
     ray.experimental.internal_kv._internal_kv_put(PREFIX + who.encode(), json.dumps(note), namespace=NAMESPACE)
+    return who

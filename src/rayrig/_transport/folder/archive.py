@@ -3,25 +3,30 @@
 import os
 import shutil
 import tarfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import IO
 
 from rayrig._base.errors import RayrigError
 
+_TAKEN_BACK = tarfile.FIFOTYPE
 
-def pack(folder: Path, names: Iterable[str], stream: IO[bytes]) -> None:
-    """A file that has gone since it was listed is left out, and the other end misses it."""
+
+def pack(folders: Sequence[Path], names: Iterable[str], stream: IO[bytes]) -> None:
+    """A file that has gone is left out, and one that changes as it is read is taken back. The other end misses both."""
     with tarfile.open(fileobj=stream, mode="w|") as archive:
         for name in names:
             try:
-                file = (folder / name).open("rb")
+                file = next((it / name for it in folders if (it / name).exists()), folders[0] / name).open("rb")
             except OSError:
                 continue
             with file:
                 member, entry = tarfile.TarInfo(name), os.fstat(file.fileno())
                 member.size, member.mode, member.mtime = entry.st_size, entry.st_mode & 0o777, entry.st_mtime
                 archive.addfile(member, file)
+                if os.fstat(file.fileno()).st_mtime_ns != entry.st_mtime_ns:
+                    member.type, member.size = _TAKEN_BACK, 0
+                    archive.addfile(member)
 
 
 def unpack(stream: IO[bytes], names: Iterable[str], into: Path) -> None:
@@ -37,5 +42,7 @@ def unpack(stream: IO[bytes], names: Iterable[str], into: Path) -> None:
                     os.utime(part, (member.mtime, member.mtime))
                     (into / member.name).parent.mkdir(parents=True, exist_ok=True)
                     part.rename(into / member.name)
+                elif member.name in wanted and member.type == _TAKEN_BACK:
+                    (into / member.name).unlink(missing_ok=True)
     except (OSError, tarfile.TarError) as error:
         raise RayrigError(f"the transfer has failed: {error}") from None

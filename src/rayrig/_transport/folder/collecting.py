@@ -47,7 +47,7 @@ def send(spec: AgentSpec, stream: int) -> int:
     with open(stream, "wb") as out:
         # The agent has said where its other files are.
         out.write(_MARK + codec.line([str(copy), replace(found, others=0)]))
-        archive.pack(copy or Path(), (it.name for it in found.written if it.target is None), out)
+        archive.pack([copy or Path()], (it.name for it in found.written if it.target is None), out)
     return 0
 
 

@@ -4,7 +4,8 @@ import hashlib
 import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,9 @@ from rayrig._base.say import say
 from rayrig._base.settings.file import sets_env
 from rayrig._base.text import printable
 from rayrig._base.units import MIB, format_size, listed
+from rayrig._transport.folder import ignoring
 
+_Entry = Path | os.DirEntry[str]
 _SECRET = re.compile(
     r"\.(ssh|gnupg|aws|azure|kube|docker|oci|config|local|huggingface|kaggle|ray|secrets?)|\.\w*_history"
     r"|\.(envrc|pypirc|npmrc|pgpass|my\.cnf|s3cfg|boto|databrickscfg|git-credentials|vault-token)|[._]netrc"
@@ -36,30 +39,44 @@ class Rules(NamedTuple):
     most_bytes: int
     most_files: int
     remedy: str  # for a folder that has more
-    is_ignored: Callable[[Path], bool] = lambda path: False
+    is_ignored: Callable[[str], bool] = lambda name: False  # of a path inside the folder
     follows_links: bool = False
+    by_git: frozenset[str] = frozenset()  # what .gitignore names
+
+    def ignoring(self, folder: Path, ignore: Sequence[str]) -> "Rules":
+        """These rules, and the user's."""
+        by_flag, by_us = ignoring.by_flag(ignore), self.is_ignored
+        is_ignored = (lambda name: by_us(name) or by_flag(name)) if ignore else by_us
+        return self._replace(is_ignored=is_ignored, by_git=ignoring.by_git(folder, ignore))
 
 
 class TooLargeError(RayrigError):
     """The folder is beyond the limits of its rules."""
 
 
-def of(folder: Path, rules: Rules) -> list[Path]:
-    """The files and folders that travel. It says which stay behind because they may hold secrets."""
-    paths, secrets, size = [], list[Path](), 0
-    for path in _walk(folder, rules, frozenset(it.resolve() for it in files.state_folders()), secrets):
-        paths.append(path)
-        size += os.stat(path, follow_symlinks=rules.follows_links).st_size
-        if size > rules.most_bytes or len(paths) > rules.most_files:
+def of(folder: Path, rules: Rules) -> dict[str, os.stat_result]:
+    """The files and folders that travel, by their names inside it. It says which stay behind, and why."""
+    walk, found, size = _Walk(rules), dict[str, os.stat_result](), 0
+    for name, entry in walk.through(folder, "", frozenset(it.resolve() for it in files.state_folders())):
+        found[name], size = entry, size + entry.st_size
+        if size > rules.most_bytes or len(found) > rules.most_files:
             limits = f"over {format_size(rules.most_bytes)} or {rules.most_files} files"
-            raise TooLargeError(f"{folder} is too large to send ({limits})", rules.remedy, status=USAGE_STATUS)
-    if secrets:
-        names = listed([printable(str(path.relative_to(folder))) for path in secrets])
-        say(f"leaving behind what may hold secrets: {names}; --env passes a value on")
-    if settings := list(filter(holds_env, paths)):
-        names = listed([printable(str(path.relative_to(folder))) for path in settings])
-        say(f"leaving behind {names}, whose values of env may be secrets; they travel with the settings")
-    return [path for path in paths if path not in settings]
+            culprit = _culprit({name: it.st_size if size > rules.most_bytes else 1 for name, it in found.items()})
+            problem = f"{folder} is too large to send ({limits}), above all because of {printable(culprit)}"
+            raise TooLargeError(problem, rules.remedy, status=USAGE_STATUS)
+    for text, names in walk.left.items():
+        say(text.format(listed([*map(printable, names)])))
+    return found
+
+
+def _culprit(weights: Mapping[str, int]) -> str:
+    """The heaviest entry at the top, and then any inside it that has most of the whole weight."""
+    sums = Counter[str]()
+    for name, weight in weights.items():
+        sums.update(dict.fromkeys(itertools.accumulate(name.split("/"), "{}/{}".format), weight))
+    half = sum(weights.values()) / 2
+    heavy = (name for name, weight in sums.items() if weight > half)
+    return max(heavy, key=len, default=sums.most_common(1)[0][0])
 
 
 def fingerprint(folder: Path) -> str:
@@ -82,43 +99,64 @@ def _project_files(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names))
 
 
-def _walk(folder: Path, rules: Rules, barred: frozenset[Path], secrets: list[Path]) -> Iterator[Path]:
-    """Never into a folder that we are in, nor to cluster records with their tokens."""
-    real = folder.resolve()
-    try:
-        entries = sorted(folder.iterdir())
-    except OSError as error:
-        raise RayrigError(f"cannot read {folder}: {error.strerror}", rules.remedy) from None
-    for path in entries:
-        if _NOT_NEEDED.fullmatch(path.name) or rules.is_ignored(path) or _is_environment(path):
-            continue
-        if is_secret(path, real, follows_links=rules.follows_links):
-            secrets.append(path)
-        elif os.path.isfile(path) or (path.is_symlink() and not rules.follows_links):
-            yield path
-        # A rule such as `data/` matches only what is inside, and that may be millions of files.
-        elif os.path.isdir(path) and path.resolve() not in barred | {real} and not rules.is_ignored(path / "\1"):
-            yield path
-            yield from _walk(path, rules, barred | {real}, secrets)
+class _Walk:
+    """One pass over a folder. It works on names and not on paths, since there may be 100,000 of them."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+        self.left = defaultdict[str, list[str]](list)  # by the line that tells of them
+
+    def through(self, folder: Path, prefix: str, barred: frozenset[Path]) -> Iterator[tuple[str, os.stat_result]]:
+        """Never into a folder that we are in, nor to cluster records with their tokens."""
+        rules, real = self._rules, folder.resolve()
+        try:
+            entries = sorted(os.scandir(folder), key=lambda it: it.name)
+        except OSError as error:
+            raise RayrigError(f"cannot read {folder}: {error.strerror}", rules.remedy) from None
+        for entry in entries:
+            name, is_a_folder = prefix + entry.name, entry.is_dir() if not entry.is_symlink() else os.path.isdir(entry)
+            if _NOT_NEEDED.fullmatch(entry.name) or rules.is_ignored(name):
+                continue
+            if is_a_folder and _is_environment(Path(entry)):
+                continue
+            if why := self._why_left(entry, name, real):
+                self.left[why].append(name)
+            elif (entry.is_symlink() and not rules.follows_links) or (not is_a_folder and os.path.isfile(entry)):
+                yield name, entry.stat(follow_symlinks=rules.follows_links)
+            # A rule such as `data/` matches only what is inside, and that may be millions of files.
+            elif is_a_folder and Path(entry).resolve() not in barred | {real} and not rules.is_ignored(f"{name}/\1"):
+                yield name, entry.stat()
+                yield from self.through(Path(entry), f"{name}/", barred | {real})
+
+    def _why_left(self, entry: "os.DirEntry[str]", name: str, parent: Path) -> str | None:
+        if name in self._rules.by_git:
+            return "leaving behind what .gitignore names: {}"
+        if is_secret(entry, parent, follows_links=self._rules.follows_links):
+            return "leaving behind what may hold secrets: {}; --env passes a value on"
+        if holds_env(entry):
+            return "leaving behind {}, whose values of env may be secrets; they travel with the settings"
+        return None
 
 
-def is_secret(path: Path, parent: Path, *, follows_links: bool) -> bool:
+def is_secret(path: _Entry, parent: Path, *, follows_links: bool) -> bool:
     names = {path.name, original_name(path)}
     if follows_links and path.is_symlink():
         names |= {*Path(os.path.realpath(path)).parts} - {*parent.parts}
-    is_a_key = path.suffix.lower() in _MAY_BE_A_KEY and b"PRIVATE KEY" in files.tail(path, 1 << 16)
+    is_a_key = path.name.lower().endswith(_MAY_BE_A_KEY) and b"PRIVATE KEY" in files.tail(Path(path), 1 << 16)
     return is_a_key or any(map(_SECRET.fullmatch, names))
 
 
-def holds_env(path: Path) -> bool:
+def holds_env(path: _Entry) -> bool:
     """Settings can also be in pyproject.toml, or in a file of any name. An editor's copy is judged by its original."""
-    path = path.parent / original_name(path)
-    named = os.environ.get("RAYRIG_SETTINGS")
-    is_named = bool(named) and os.path.realpath(path) == os.path.realpath(named or "")
-    return (is_named or path.name == "pyproject.toml") and path.exists() and sets_env(path)
+    name, named = original_name(path), os.environ.get("RAYRIG_SETTINGS")
+    if not (named or name == "pyproject.toml"):
+        return False
+    original = Path(path).parent / name
+    is_named = bool(named) and os.path.realpath(original) == os.path.realpath(named or "")
+    return (is_named or name == "pyproject.toml") and original.exists() and sets_env(original)
 
 
-def original_name(path: Path) -> str:
+def original_name(path: _Entry) -> str:
     return _OF_A_COPY.sub("", path.name)
 
 

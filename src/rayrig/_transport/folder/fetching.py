@@ -1,6 +1,7 @@
 """Bringing results home. They wait in a folder of ours, and each is moved only to where it does no harm."""
 
 import filecmp
+import math
 import os
 import stat
 import tempfile
@@ -13,7 +14,7 @@ from rayrig._base.say import say, warn
 from rayrig._base.text import printable
 from rayrig._base.units import count, listed
 from rayrig._transport.folder import patterns
-from rayrig._transport.folder.results import Results, Written
+from rayrig._transport.folder.results import Results, Stamps, Written, stamp_of
 
 STAGE = ".rayrig-fetch-"
 Bring = Callable[[list[str], Path], None]  # copies the files of these names into that folder
@@ -22,7 +23,9 @@ Bring = Callable[[list[str], Path], None]  # copies the files of these names int
 class Fetch:
     """Takes the results of one job from each place that has some. All that can come does, whatever else fails."""
 
-    def __init__(self, folder: str, patterns: Sequence[str], sent_at: float) -> None:
+    def __init__(self, folder: str, patterns: Sequence[str], sent_at: float, earlier: Stamps | None = None) -> None:
+        """`earlier` has the files that an earlier fetch from this job has put here, which a later one may replace."""
+        self.placed = dict(earlier or {})
         self._folder, self._sent_at = Path(os.path.realpath(folder)), sent_at
         self._is_asked_for, self._unmatched = bool(patterns), list(patterns)
         self._fetched: set[str] = set()
@@ -57,7 +60,7 @@ class Fetch:
 
     def _move(self, wanted: list[Written], bring: Bring) -> dict[str, list[str]]:
         """Returns the names of those that stay, by the reason."""
-        folder, left, trouble = self._folder, defaultdict[str, list[str]](list), "it has not arrived"
+        folder, left, trouble = self._folder, defaultdict[str, list[str]](list), "it has gone, or was being written"
         if not wanted:
             return left
         if not os.access(folder, os.W_OK):
@@ -72,11 +75,20 @@ class Fetch:
             for it in wanted:
                 if it.name in names and not os.path.exists(Path(stage, it.name)):
                     left[trouble].append(it.name)
-                elif why_not := place(it, Path(stage), folder, self._sent_at):
+                elif why_not := self._place(it, Path(stage)):
                     left["another host has a different one" if it.name in self._fetched else why_not].append(it.name)
                 else:
                     self._fetched.add(it.name)
         return left
+
+    def _place(self, written: Written, stage: Path) -> str | None:
+        path, sent_at = self._folder / written.name, self._sent_at
+        if written.name not in self._fetched and os.path.lexists(path):
+            is_ours = self.placed.get(written.name) == stamp_of(path.lstat())
+            written, sent_at = (written._replace(was_sent=True), math.inf) if is_ours else (written, sent_at)
+        if not (why_not := place(written, stage, self._folder, sent_at)):
+            self.placed[written.name] = stamp_of(path.lstat())
+        return why_not
 
 
 def is_here(written: Written, folder: Path) -> bool:

@@ -46,12 +46,12 @@ class Results(Struct, frozen=True, kw_only=True):
 
 
 def stamps(folder: Path) -> dict[str, str]:
-    return {name: _stamp(it) for name, it in entries(folder) if _is_a_leaf(folder / name, it)}
+    return {name: stamp_of(it) for name, it in entries(folder) if is_a_leaf(folder, name, it)}
 
 
-def note_sent(folder: Path, beside: Path) -> None:
+def note_sent(sent: Stamps, beside: Path) -> None:
     """Store what a fresh copy holds, so that what its job writes can be told from it."""
-    files.write_private(beside / SENT, codec.line(_Sent(stamps(folder))))
+    files.write_private(beside / SENT, codec.line(_Sent(dict(sent))))
 
 
 def sent_to(beside: Path) -> Stamps:
@@ -69,8 +69,8 @@ def changed(folder: Path, sent: Stamps) -> list[str]:
 def find(folder: Path, sent: Stamps, fetch: Sequence[str]) -> Results:
     """Sort what the job has written by whether `--fetch` names it, and whether it can travel."""
     folder = folder.resolve()
-    leaves = {name: it for name, it in entries(folder) if _is_a_leaf(folder / name, it)}
-    new = {name for name, it in leaves.items() if sent.get(name) != _stamp(it)}
+    leaves = {name: it for name, it in entries(folder) if is_a_leaf(folder, name, it)}
+    new = {name for name, it in leaves.items() if sent.get(name) != stamp_of(it)}
     reached = {pattern: _reached(pattern, folder, leaves) for pattern in fetch}
     written, unreadable = list[Written](), list[str]()
     for name in {name for names in reached.values() for name in names}:
@@ -125,14 +125,14 @@ def entries(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.stat_resul
     for entry in found:
         with contextlib.suppress(FileNotFoundError):  # the job may still be running
             yield prefix + entry.name, (status := entry.stat(follow_symlinks=False))
-            if not _is_a_leaf(Path(entry), status):
+            if not is_a_leaf(folder, entry.name, status):
                 yield from entries(Path(entry), f"{prefix}{entry.name}/")
 
 
-def _is_a_leaf(path: Path, entry: os.stat_result) -> bool:
+def is_a_leaf(folder: Path, name: str, entry: os.stat_result) -> bool:
     """A folder that we cannot enter may hold anything, so it counts as one file."""
-    return not (stat.S_ISDIR(entry.st_mode) and os.access(path, os.R_OK | os.X_OK))
+    return not (stat.S_ISDIR(entry.st_mode) and os.access(folder / name, os.R_OK | os.X_OK))
 
 
-def _stamp(entry: os.stat_result) -> str:
+def stamp_of(entry: os.stat_result) -> str:
     return f"{entry.st_size} {entry.st_mtime_ns}"

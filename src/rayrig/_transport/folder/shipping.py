@@ -8,7 +8,7 @@ import shutil
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from rayrig._base.errors import RayrigError
@@ -22,7 +22,9 @@ from rayrig._transport.folder import contents, results
 from rayrig._transport.stdio.link import Link
 
 _WORK = "work"  # in a host's copy
-_RULES = contents.Rules(500 * MIB, 100_000, "Start from a smaller folder, or from one that the hosts share.")
+_RULES = contents.Rules(
+    500 * MIB, 100_000, "Leave that out with --ignore, or start from a folder that the hosts share."
+)
 
 
 class Shipper:
@@ -32,8 +34,8 @@ class Shipper:
     until we are closed, or by a fingerprint if we cannot write one.
     """
 
-    def __init__(self, cluster: str) -> None:
-        self._path, tag = Path.cwd(), os.urandom(4).hex()
+    def __init__(self, cluster: str, ignore: Sequence[str] = ()) -> None:
+        self._path, self._ignore, tag = Path.cwd(), ignore, os.urandom(4).hex()
         self._marker = self._path / f".rayrig-{tag}"
         try:
             self._marker.touch(exist_ok=False)
@@ -55,11 +57,11 @@ class Shipper:
 
     @functools.cached_property
     def _packed(self) -> bytes:
-        packed = io.BytesIO()
+        packed, rules = io.BytesIO(), _RULES._replace(is_ignored=self._marker.name.__eq__)
         try:
             with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
-                for path in contents.of(self._path, _RULES._replace(is_ignored=self._marker.__eq__)):
-                    archive.add(path, str(path.relative_to(self._path)), recursive=False)
+                for name in contents.of(self._path, rules.ignoring(self._path, self._ignore)):
+                    archive.add(self._path / name, name, recursive=False)
         except OSError as error:
             raise RayrigError(f"cannot copy the working folder: {error}") from None
         say(f"copying {self._path} ({format_size(packed.tell())}) to {self.folder.copy} on hosts that lack it")
@@ -129,7 +131,7 @@ def _make_copy(chunks: Iterator[bytes], copy: Path) -> None:
         raise RayrigError(f"cannot create {copy} for the working folder: {error.strerror}") from None
     try:
         _unpack(chunks, copy / _WORK)
-        results.note_sent(copy / _WORK, copy)
+        results.note_sent(results.stamps(copy / _WORK), copy)
     except BaseException:
         shutil.rmtree(copy, ignore_errors=True)
         raise

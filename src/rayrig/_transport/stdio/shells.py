@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rayrig._base.errors import USAGE_STATUS, RayrigError
+from rayrig._base.host import entered
 from rayrig._base.host.network import host_name
 from rayrig._base.settings import Settings
 from rayrig._ray.interpreter import CHOSEN_BY_SETUP
@@ -81,6 +82,9 @@ def our_python(*, after_setup: bool = False) -> tuple[str, ...]:
 
 def agent_command(settings: Settings, *, elsewhere: bool = False) -> tuple[str, ...]:
     """Whichever Python runs an agent, `_ray/interpreter.py` chooses that of its Ray."""
+    if settings.requirements:
+        wrap = (*_NOTE_THE_OUTSIDE, *shlex.split(settings.wrap)) if settings.wrap else ()
+        return (*entered.prefix(settings.requirements), *wrap, entered.PYTHON, "-m", "rayrig._agent")
     if not settings.wrap and not elsewhere:
         return (*our_python(), "-m", "rayrig._agent")
     pythons = ["python3", sys.executable] if settings.wrap else [sys.executable, "python3"]

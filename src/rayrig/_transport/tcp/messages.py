@@ -79,6 +79,7 @@ class Up(Struct, tag=True):
     status: NodeStatus
     remarks: tuple[str, ...] = ()
     translated_rocr: bool = False
+    note: str = ""  # a file on a worker's host, with the variables for a command there
 
 
 class Report(Struct, tag=True):
@@ -235,6 +236,7 @@ class Watch(Struct, tag=True, eq=False):
     working: bool = False  # the cluster is not idle while this one stays
     bystander: bool = False  # it runs nothing on the cluster
     program: str = ""  # what its Ray drivers are known by
+    node: str | None = None  # where it runs its command, if not on the head
 
 
 class Access(Struct, tag=True):
@@ -250,6 +252,12 @@ class OpenDashboard(Struct, tag=True):
     """All that follows is for the dashboard's port."""
 
     is_owner: bool = True
+
+
+class OpenPort(Struct, tag=True):
+    """All that follows is for this port on the head's host."""
+
+    port: int
 
 
 class Sealed(Struct, tag=True):
@@ -290,5 +298,6 @@ Message = (
     | Watch
     | Access
     | OpenDashboard
+    | OpenPort
     | Sealed
 )

@@ -1,0 +1,150 @@
+"""What is sent of a folder, and how the login host makes each job's own copy from what it has already."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from support.folders import read, sent_here, write
+
+from rayrig._base.settings import Settings
+from rayrig._remote import listing, sending, snapshots, store
+
+NAMES = st.sampled_from(["a", "b", "a/b", "a/c", "b/a/c"])
+STEPS = st.tuples(st.sampled_from(["edit", "remove", "send", "send", "job writes", "job removes", "end", "end"]), NAMES)
+
+
+def key(number):
+    return f"{number:016x}"
+
+
+def put(folder, name, text):
+    for above in Path(name).parents:
+        if (folder / above).is_file():
+            (folder / above).unlink()
+    remove(folder, name)
+    write(folder, {name: text})
+
+
+def remove(folder, name):
+    if (folder / name).exists():
+        shutil.rmtree(folder / name) if (folder / name).is_dir() else (folder / name).unlink()
+
+
+def tree(folder):
+    return {str(it.relative_to(folder)): it.is_file() and it.read_text() for it in folder.rglob("*")}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Its files count as old, so that one which has not been edited need not travel again."""
+    monkeypatch.setattr(listing, "_TICK_NANOSECONDS", -(10**9))
+    return write(tmp_path / "project", {"job.py": "one", "data/table": "rows"})
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(STEPS, min_size=8, max_size=30))
+def test_each_job_gets_the_folder_as_it_was_and_keeps_what_it_writes(tmp_path, monkeypatch, project, steps):
+    monkeypatch.setattr(snapshots, "LARGE", 5)
+    home = Path(tempfile.mkdtemp(dir=tmp_path))
+    monkeypatch.setenv("RAYRIG_HOME", str(home / "state"))
+    laptop, running, ended, expected, has_results = write(home / "p", {"a": "first"}), [], set(), {}, set()
+    for number, (step, name) in enumerate(steps):
+        if step == "edit":
+            put(laptop, name, "e" * (number + 1))
+        elif step == "remove":
+            remove(laptop, name)
+        elif step == "send":
+            running.append(folder := sent_here(laptop, key(number), ended))
+            expected[folder] = tree(laptop)
+        elif step == "end" and running:
+            ended.add(last := running.pop(0).parents[1].name)
+            snapshots.share_large_files(last, ended)
+        elif running:
+            if step == "job removes":
+                remove(running[-1], name)
+            elif (running[-1] / name).is_file():
+                (running[-1] / name).write_text("j" * (number + 40))  # in place, as through a hard link
+            else:
+                put(running[-1], name, "j" * (number + 40))
+            expected[running[-1]] = now = tree(running[-1])
+            is_written = any(text and text[0] == "j" for text in now.values())
+            has_results.add(running[-1]) if is_written else has_results.discard(running[-1])
+        assert all(tree(folder) == expected[folder] for folder in {*running, *has_results})
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+def test_only_the_edit_travels_and_an_unchanged_snapshot_is_taken_over(project, has_ended):
+    first, moved = sent_here(project, key(1)), []
+    inode = (first / "data/table").stat().st_ino
+    write(first, {"__pycache__/job.cpython-311.pyc": "stale"})
+    write(project, {"job.py": "second"})
+    second = sent_here(project, key(2), [key(1)] * has_ended, moved)
+    assert (read(second), moved) == (read(project), ["job.py"])
+    assert ((second / "data/table").stat().st_ino == inode, first.exists()) == (has_ended, not has_ended)
+
+
+def test_a_large_result_that_was_fetched_is_stored_once(project):
+    model = write(sent_here(project, key(1)), {"model": "w" * snapshots.LARGE}) / "model"
+    shutil.copy2(model, project)
+    ended = {key(1)}
+    for number in (2, 3):
+        write(sent_here(project, key(number), ended), {"log": ""})
+        snapshots.share_large_files(key(number), ended := {*ended, key(number)})
+    assert len({it.stat().st_ino for it in store.root("snapshots").rglob("model")}) == 1
+    assert [it.name for it in snapshots.results_of(key(3), ["."])[1].written] == ["log"]
+
+
+def test_a_clusters_folder_follows_the_laptop_and_loses_nothing_of_its_own(project, capfd):
+    write(project, {"old": "", "theirs.ipynb": "sent", "ours.ipynb": "sent"})
+    folder = write(sent_here(project, key(1)), {"events": "1", "theirs.ipynb": "saved", "ours.ipynb": "saved"})
+    (project / "old").unlink()
+    write(project, {"job.py": "second", "theirs.ipynb": "early", "ours.ipynb": "late"})
+    for name, moment in (("theirs.ipynb", 1), ("ours.ipynb", 2**32)):
+        os.utime(project / name, (moment, moment))
+    assert sent_here(project, key(1)) == folder
+    own = {"events": "1", "theirs.ipynb": "saved", "ours.ipynb.~1~": "saved"}
+    assert read(folder) == read(project) | own and capfd.readouterr().err.count(".ipynb") == 3
+    assert {it.name for it in snapshots.results_of(key(1), ["."])[1].written} == own.keys()
+
+
+def test_kept_paths_last_and_are_shared(project):
+    write(project, {"out/mine": "local"})
+    keep = ("out", "out/inner", "logs/best.pt")
+    write(sent_here(project, key(1), keep=keep), {"out/step": "7", "logs/best.pt": "weights"})
+    for number, ended in ((2, []), (3, [key(1)])):
+        folder = sent_here(project, key(number), ended, keep=keep)
+        assert (os.listdir(folder / "out"), (folder / "logs/best.pt").read_text()) == (["step"], "weights")
+    found = snapshots.results_of(key(1), ["out", "*.csv"])[1]
+    assert ([it.name for it in found.written], found.unmatched, found.unreadable) == (["out/step"], ["*.csv"], [])
+    assert not os.path.lexists(sent_here(project, key(4), [key(3)], keep=("logs/best.pt",)) / "out/step")
+
+
+@pytest.mark.parametrize("is_a_clone", [False, True])
+@pytest.mark.parametrize("saved", ["data/\n*.json\n", "\ufeffdata/\r\n\r\n# note\r\n*.json"])
+def test_what_git_ignores_stays_behind(project, capfd, is_a_clone, saved):
+    write(project, {".gitignore": saved, "config.json": "", "sub/.gitignore": "x", "sub/x": "", "sub/y.log": ""})
+    if is_a_clone:
+        subprocess.run("git init -q && git add -f config.json", shell=True, cwd=project, check=True)
+
+    def sent(*ignore):
+        return {*sending.choose(project, Settings(ignore=ignore)).listing.entries} - {".gitignore", "sub/.gitignore"}
+
+    usual = {"job.py", "sub", "sub/y.log", *["config.json"] * is_a_clone}
+    assert sent() == usual and ".gitignore names: " in capfd.readouterr().err
+    assert sent("!data/", "*.log") == usual - {"sub/y.log"} | {"data", "data/table"}
+    assert sent("/y.log", "*.py", "!job.py") == usual
+
+
+def test_uv_run_gets_one_environment_for_a_lock_unless_that_would_hold_the_projects_code():
+    Path("uv.lock").write_text('source = { virtual = "." }\n')
+    assert store.place_for_uv_run(key(1)) == store.place_for_uv_run(key(2))
+    Path("uv.lock").write_text('source = { editable = "." }\n')
+    (venv := store.place_for_uv_run(key(1))).mkdir(parents=True)
+    assert venv != store.place_for_uv_run(key(2))
+    snapshots.forget_old({key(1): 1})
+    assert not venv.exists()
