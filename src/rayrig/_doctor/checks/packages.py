@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from importlib import metadata
+from pathlib import Path
 
 from rayrig._doctor.finding import Finding
 from rayrig._doctor.machine import PIP, Machine, is_installed, ray_source, ray_version, release
@@ -16,6 +17,8 @@ _MATCHING_AMDSMI = f"{PIP} install /opt/rocm/share/amd_smi  # the one that belon
 def ray_installed(machine: Machine) -> Iterator[Finding]:
     version = ray_version()
     oldest = ".".join(map(str, environment.OLDEST_RAY))
+    if not is_installed("ray") and Path(sys.prefix).parent.name == "releases":
+        return  # a laptop has brought this rayrig, and each of its jobs gets an environment with Ray
     if not is_installed("ray") or (version and release(version) < environment.OLDEST_RAY):
         yield Finding(
             id="ray-unfit",
