@@ -18,6 +18,7 @@ LAB_NODES = {
     "restart": 3,
     "packages": 2,
     "sending": 2,
+    "progress": 2,
     "chaos": 4,
 }
 OUTSIDE_THE_LAB = ("history", "sampling", "data")

@@ -3,6 +3,7 @@
 import time
 
 from comparing import in_turns
+from support.lab import write
 from support.laptop import laptop, set_up_a_laptop
 
 MAKE = "for a in $(seq 200); do mkdir $a; for b in $(seq 100); do echo $a $b >$a/$b.py; done; done"
@@ -22,7 +23,8 @@ def after_an_edit(command):
 
 
 set_up_a_laptop({})
-laptop(f": >~/.bashrc; mkdir ../empty; {MAKE}; sleep 2; {RUN}; {RSYNC}").succeeds()
+write(".bashrc", "")  # plain rsync fails of a banner
+laptop(f"mkdir ../empty; {MAKE}; sleep 2; {RUN}; {RSYNC}").succeeds()
 login = min(seconds("ssh site true") for _ in range(3))
 in_turns(after_an_edit, RUN, RSYNC, rounds=5)
 print(f"  neither counts the login, of {login:.2f} s")

@@ -4,6 +4,7 @@ rayrig run --on lumi --nodes 2 --fetch model -- python fine_tune.py
 """
 
 import argparse
+import logging
 import os
 from pathlib import Path
 from pydoc_data.topics import topics
@@ -35,7 +36,7 @@ def on_each_worker(config):
         optimizer.step()
         optimizer.zero_grad()
         if rank == 0 and (step == 1 or step % 10 == 0):
-            print(f"step {step}: loss {loss.item():.2f}")
+            logging.info(f"step {step}: loss {loss.item():.2f}")
     if rank == 0:
         network.save_pretrained(config["output"])
         tokenizer.save_pretrained(config["output"])

@@ -7,6 +7,7 @@ import sys
 from rayrig._agent.head.accounting import Accounting, totals_by_type
 from rayrig._base.model.status import ClusterStatus, GpuProcess, GpuUse, Holder, NodeStatus
 from rayrig._run import records
+from rayrig._run.outcome import Outcome
 from rayrig._run.record import ClusterRecord
 
 START = 1_790_000_000.0
@@ -66,7 +67,7 @@ def record(name, seconds, nodes_at, step=1.0):
         accounting.count(nodes_at((tick - 0.5) * step / seconds), START + tick * step)
         while accounting._file and accounting._file._waiting.qsize() > 4:  # time does not usually pass this quickly
             accounting._file._thread.join(0.001)
-    return accounting.close()
+    return accounting.close(Outcome(0, "finished"))
 
 
 if __name__ == "__main__":

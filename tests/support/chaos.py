@@ -14,6 +14,7 @@ from support.running import REPOSITORY, until
 
 LAB = {"LAB_SLURM_CONF": PREEMPTION}
 TRAIN = f"python {REPOSITORY}/examples/resume_train.py"
+BAR = r'while printf "\rtraining: 20%%|##   | 1/5 [$(date +%M:%S)<?]" >&2; do sleep 1; done'  # which hides no hang
 SBATCH = "-p low -c2 --ntasks-per-node=1 -t 60 --requeue"
 SLURMS_VIEW = "scontrol show job; sinfo -R; tail -n 30 /run/lab/log/slurmctld* /run/lab/log/slurmd.*"
 STALL_SECONDS = 45  # longer than PyTorch takes to start on a busy lab
@@ -78,7 +79,7 @@ FAULTS = {
     "a worker's raylet dies": lambda: on_a_node("/raylet ", head=False)[0].kill(),
     "the GCS dies": lambda: on_a_node("/gcs_server ", head=True)[0].kill(),
     "the head's host crashes": lambda: reboot(on_a_node("/raylet ", head=True)[1]),
-    "a rank hangs": lambda: on_a_node("ray::RayTrainWorker", head=False)[0].suspend(),
+    "a rank hangs under a bar": lambda: on_a_node("ray::RayTrainWorker", head=False)[0].suspend(),
     "preemption": lambda: sh("as bob sbatch -p high -N$(sinfo -h -p high -t alloc,mix,idle -o %n | wc -l) "
                              "--exclusive -D /home/bob --wrap true"),
     "a requeue": lambda: sh(f"scontrol requeue {job_id()}"),
@@ -127,7 +128,9 @@ def seconds_to_the_next_step(job, kind, patience):
 
 def start(launcher, options):
     """It goes on until `finish`."""
-    job = Batch(f"{launcher} -- sh -c 'exec {TRAIN} --name chaos --epochs $(cat epochs)'", f"{SBATCH} {options}")
+    job = Batch(
+        f"{launcher} -- sh -c '{BAR} & exec {TRAIN} --name chaos --epochs $(cat epochs)'", f"{SBATCH} {options}"
+    )
     until(lambda: epochs(job), lambda: f"a first step of {job}")
     return job
 

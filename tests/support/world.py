@@ -46,6 +46,7 @@ class World:
         self.gone, self.outcome, self.address = set(), None, None
         self.asked, self.recalled, self.faults, self.is_running = {}, set(), {}, False
         self.errors, self.baselines = Counter(), {}  # of each node's one GPU, now and as its agent remembers
+        self.makes_progress = True
         self.lag = SIGNAL_LAG if job else 0
         self.members[0] = Member(Join(host="n0", machine="n0", rank=placement.rank, versions={"Ray": "2"}))
         self.policy.seat_the_head(self.members[0])
@@ -83,6 +84,8 @@ class World:
                 case Outcome():
                     assert self.outcome is None
                     self.outcome = action
+        if self.makes_progress and any(isinstance(it, events.Run) for it in actions) and not self.outcome:
+            self.tell(events.GotSomewhere())
 
     @property
     def is_requeued(self):

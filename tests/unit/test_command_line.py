@@ -71,7 +71,8 @@ def test_the_batch_script_keeps_text_as_text(tmp_path):
         ("run --gpus-per-node 8 -- true", "Write --gpus,"),
         ("run --on slurm -- python helo.py", "there is no helo.py"),
         ("run --requirements needs.txt -- true", "there is no such file"),
-        ("forward x eighty", "eighty"),
+        ("forward x eighty", "from 1 to 65535"),
+        ("usage --since week", "expected a duration"),
     ],
 )
 def test_mistakes_are_named_without_a_traceback(arguments, said):

@@ -227,3 +227,19 @@ def test_silence_is_a_stall_and_a_suspended_job_is_not():
     (shown,) = world.all(events.ShowStacks)
     world.tell(events.StacksShown(shown.outcome))
     assert (world.outcome.status, world.outcome.reason) == (125, "stalled")
+
+
+def stall(world):
+    for _ in range(3):
+        world.pass_time(5)
+    world.tell(events.StacksShown(world.all(events.ShowStacks)[-1].outcome))
+
+
+def test_three_attempts_in_a_row_that_get_nowhere_are_the_last():
+    world = World(restarts=20, stall=10, job=JOB)
+    for makes_progress in (False, False, True, False, False, False):
+        assert not world.outcome
+        world.makes_progress = makes_progress
+        stall(world.bring_up().bring_up())
+    assert (world.outcome.reason, world.policy.attempt, world.is_requeued) == ("stalled", 6, False)
+    assert "3 attempts in a row have made no progress" in world.all(events.Say)[-1].text

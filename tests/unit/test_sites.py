@@ -6,9 +6,8 @@ import subprocess
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.running import REPOSITORY
 
-from rayrig._base.settings import Settings, resolve
+from rayrig._base.settings import Settings
 from rayrig._providers.slurm import conf as slurm_conf
 from rayrig._providers.slurm import for_asking, parse_fields, parse_job
 from rayrig._providers.slurm import scheduler as slurm
@@ -135,14 +134,6 @@ def test_a_job_is_followed_and_cancelled_on_the_cluster_that_it_went_to(tmp_path
     assert [it.phase for it in slurm.Slurm().states([route, Route(job_id="7", site="here")])] == ["queued", "over"]
     slurm.Slurm().cancel(route)
     assert (tmp_path / "cancelled").read_text() == "--clusters=other 7\n"
-
-
-@pytest.mark.parametrize("target", ["lumi", "frontier"])
-def test_the_targets_keep_miopens_cache_on_the_node(target, monkeypatch):
-    monkeypatch.setenv("RAYRIG_SETTINGS", str(REPOSITORY / "examples/rayrig.toml"))
-    (export,) = [line for line in resolve({"on": target}, "run").setup if "MIOPEN" in line]
-    shown = f"USER=me SLURM_JOB_ID=7; {export}; printenv MIOPEN_USER_DB_PATH MIOPEN_CUSTOM_CACHE_DIR"
-    assert subprocess.check_output(["bash", "-c", shown], text=True).split() == ["/tmp/me-miopen-7"] * 2
 
 
 @settings(max_examples=40)

@@ -27,7 +27,7 @@ def samples():
 
 def test_the_last_line_and_the_report_agree_with_sums_by_hand():
     line = record("run", 7200, lambda _: [MIXED], step=30)
-    assert line == "GPU-hours: 8.00 held, 4.00 reserved (50%), 2.50 busy (31%); see `rayrig report run`"
+    assert line == "GPU-hours: 8.00 held, 4.00 reserved (50%), 2.50 busy (31%); 8.00 working; see `rayrig report run`"
     report = history.summarize(history.load(history.locate(None)))
     parts = {"used": 1.7, "idle": 1.3, "unmeasured": 0, "unclaimed": 1, "unreserved": 4}
     assert report["breakdown"] == pytest.approx(parts)

@@ -51,6 +51,7 @@ async def stand_in(agent: Agent, told: ClusterRecord, head: Contact, is_back: Ca
                 return
             case recovery.Cancel(ending):  # recorded first, or it would count as the user's cancellation
                 await asyncio.wait([in_thread(transitions.end, record, ending)], timeout=_STORE_SECONDS)
+                await agent.notifier.tell_of_a_loss(record.ended(ending))
                 await scheduler_client.insist(calls.Cancel(), record)
                 return
             # With no restart left, we stay until Slurm has marked the host down, and then cancel a job of ours.

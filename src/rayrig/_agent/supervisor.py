@@ -12,11 +12,14 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+from rayrig._agent.node import kernels
+from rayrig._agent.process import notifier
 from rayrig._agent.process.agent import Agent, Role
 from rayrig._agent.process.console import Console
 from rayrig._agent.process.signals import BARRIER, heeded_signals
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import files, leftovers, limits, processes
+from rayrig._base.host.children import Child
 from rayrig._base.host.network import host_name
 from rayrig._base.host.threads import wait_for
 from rayrig._base.log import passed_over
@@ -64,6 +67,8 @@ def supervise(spec: AgentSpec, console: Console) -> int:
         signal.signal(number, pass_on)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [*heeded, BARRIER])
     status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    if spec.placement.job_id:
+        kernels.sweep()
     if status >= 0:
         sweeping.join(0 if heard else _SWEEP_SECONDS)  # the next start takes over what is left
         return status
@@ -85,6 +90,8 @@ def _fail(spec: AgentSpec, console: Console, failure: Failure, *, is_cancelled: 
         step = recovery.decide(record, recovery.Observation.of_a_gone_head(spec.placement.attempt))
         if may_requeue and isinstance(step, recovery.Requeue):
             wait_for(calls.requeue_without(failure.host, record, spec.placement))
+        elif spec.role == "head":
+            wait_for(notifier.Notifier(spec, Child.start, console.say).tell_of_a_loss(record))
     return failure.status
 
 

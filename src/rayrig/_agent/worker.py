@@ -180,7 +180,7 @@ class Worker(Role):
                 agent.recorder.note(state="running", nodes=placement.size, hosts=placement.hosts)
             agent.console.emit(Ready(environ=node.changes if self._spec.role == "driver" else {}))
         if start.share:
-            await node.keep_reporting(member.report)
+            await node.keep_reporting(member.send)
 
     async def _open_gateway(self, channel: Channel, token: str, port_on_head: int) -> tuple[int, int]:
         if not self._gateway:

@@ -17,7 +17,7 @@ from rayrig._base.say import say
 _SECTIONS = {
     "Run a job": ("init", "run", "fetch", "forward", "clean"),
     "A cluster that stays": ("up", "exec", "join", "ls", "logs", "dashboard", "down"),
-    "GPUs": ("gpus", "status", "top", "report"),
+    "GPUs": ("gpus", "status", "top", "report", "usage"),
     "When something is wrong": ("show", "doctor", "compat"),
     "More": ("rllib", "completion"),
 }

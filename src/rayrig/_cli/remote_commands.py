@@ -32,7 +32,7 @@ class FarCommand:
     def run(self) -> Any:
         name = self._arguments.get("name")
         with self._hosts:
-            if self._verb == "ls":
+            if self._verb in ("ls", "usage"):
                 return self._ls()
             if self._arguments.get("everything"):
                 return self._here() if name else self._down_all()
@@ -52,7 +52,7 @@ class FarCommand:
                 return self._down(site, name)
             case "exec", {"detach": detach}:
                 return self._exec(self._hosts.connection(site), name, detach)
-            case "logs", {"follow": True, "attempt": None}:
+            case "logs", {"follow": True, "attempt": None, "rank": None}:
                 return job.follow(self._hosts.connection(site), name)
             case "fetch", {"paths": paths}:
                 return fetching.fetch_now(self._hosts.connection(site), name, paths)
@@ -78,7 +78,7 @@ class FarCommand:
         for option in self._ctx.command.params:
             if isinstance(option, click.Option) and option.name != "everything":
                 value = self._arguments.get(option.name or "")
-                for each in filter(None, value or () if option.multiple else [value]):
+                for each in (it for it in (value or () if option.multiple else [value]) if it or type(it) is int):
                     yield option.opts[0] if each is True else f"{option.opts[0]}={each}"
         yield from to_flags(dataclasses.replace(self._settings, via=None, setup=(), python=None))
 
@@ -86,7 +86,9 @@ class FarCommand:
         if self._usual and self._is_asked_for:
             return self._typed_there(self._usual, None)
         runs = self._hosts.runs(self._usual)
-        return self._here(far_runs=[run for _, run in runs if self._arguments["with_ended"] or is_living(run)])
+        return self._here(
+            far_runs=[run for _, run in runs if self._arguments.get("with_ended", True) or is_living(run)]
+        )
 
     def _down_all(self) -> int:
         """What `ls` lists."""

@@ -13,7 +13,7 @@ from rich.text import Text
 from rayrig._base.model.samples import describe_hours
 from rayrig._base.model.status import ClusterStatus, Flag, GpuUse, Holder, NodeStatus
 from rayrig._base.text import printable
-from rayrig._base.units import GIB, count, format_duration, format_size
+from rayrig._base.units import GIB, count, format_duration, format_size, listed
 
 _COLUMNS = "{:>3} {:<12} {:>4} {:>4} {:>9} {:>3} {:>4} {:>7} "
 _HEADINGS = _COLUMNS.format("GPU", "ADDRESS", "RSVD", "BUSY", "MEM GiB", "C", "W", "PID") + "HELD BY"
@@ -21,9 +21,10 @@ _FIGURES_WIDTH = _HEADINGS.index("HELD BY")
 _MARKS: dict[Flag, tuple[str, str]] = {  # the gravest first
     "intruder": ("X", "bold red"),
     "unreserved": ("U", "bold red"),
+    "slow": ("s", "bold yellow"),
     "idle": ("i", "bold yellow"),
 }
-_LEGEND = "0-9 tenths busy  . free  ? unknown  i idle  U busy unreserved  X intruder"
+_LEGEND = "0-9 tenths busy  . free  ? unknown  i idle  s slow  U unreserved  X intruder"
 _LONGEST_HOST = 14
 _PENDING_IN_GRID = 2
 
@@ -69,7 +70,11 @@ def _summary(status: ClusterStatus) -> Iterator[Text]:
 
 
 def _node(node: NodeStatus, width: int | None) -> Iterator[Text]:
-    size = f"  {node.address}, {count(node.cpus, 'CPU')}, {format_size(node.memory)}{'' if node.gpus else ', no GPU'}"
+    busy = "" if node.cpu_percent is None else f" ({node.cpu_percent}% busy)"
+    used = "" if node.memory_used is None else f" ({format_size(node.memory_used)} used)"
+    size = f"  {node.address}, {count(node.cpus, 'CPU')}{busy}, {format_size(node.memory)}{used}"
+    size += "" if node.gpus else ", no GPU"
+    size += f", rank {listed([str(it.rank) for it in node.ranks])}" if node.ranks and not node.gpus else ""
     yield Text.assemble((printable(node.host), "bold"), size, printable(f", job {node.job}") if node.job else "")
     yield from (Text(f"    ! {text}", "yellow") for text in _node_troubles(node))
     if node.gpus:
@@ -109,6 +114,9 @@ def _shortened(text: str, width: int | None) -> str:
 def _node_troubles(node: NodeStatus) -> Iterator[str]:
     if node.silent:
         yield "silent: this node has stopped reporting"
+    for rank in node.ranks:
+        if rank.state == "awaited" or (rank.state == "slow" and not node.gpus):
+            yield f"rank {rank.rank} is {'steadily late' if rank.state == 'slow' else 'keeping the others waiting'}"
     if node.unclaimed:
         yield f"{count(node.unclaimed, 'GPU')} reserved with no worker, as by an empty placement group"
 
@@ -120,6 +128,8 @@ def _troubles(gpu: GpuUse) -> Iterator[tuple[Flag, str]]:
             yield "intruder", printable(f"intruder: pid {process.pid} ({known or '?'}) does not hold this GPU")
     if "unreserved" in gpu.flags:
         yield "unreserved", f"unreserved: {gpu.busy_percent}% busy without a reservation"
+    if "slow" in gpu.flags:
+        yield "slow", "slow: the other ranks keep waiting for this one"
     if "idle" in gpu.flags:
         yield "idle", f"idle: reserved, but doing nothing for {format_duration(gpu.idle_seconds)}"
 

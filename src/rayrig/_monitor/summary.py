@@ -42,6 +42,8 @@ def summary(seen: RunStatus) -> Summary:
         "exit_status": record.exit_status,
         "reason": reason,
         "gpu_hours": sum(hours) if hours else None,
+        "hours": record.hours and asdict(record.hours),
+        "account": record.account,
         "attempts": attempts,
         "logs": record.logs,
         "files": (*record.copies, *record.files),

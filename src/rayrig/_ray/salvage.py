@@ -37,7 +37,7 @@ _RAYS_OWN = re.compile(
 _OF_A_WORKER = re.compile(r"logs/(old/)?worker-[^/]*-(?P<pid>\d+)\.(?P<stream>out|err)(\.\d+)?")
 _OF_A_JOB = re.compile(r"logs/(old/)?job-driver-([^/]+)")
 _PACKAGE = re.compile(r"runtime_resources/working_dir_files/[^/]+")
-_MARKER = re.compile(rb":(job_id|task_name|actor_name|task_attempt_\w+):")  # Ray's, among a worker's output
+MARKER = re.compile(rb":(job_id|task_name|actor_name|task_attempt_\w+):")  # Ray's, among a worker's output
 
 
 def keep_in(scratch: Path, destination: Path) -> None:
@@ -133,9 +133,9 @@ def _unpacked_at(package: Path) -> int:
 
 def _has_output(log: Path) -> bool:
     with log.open("rb") as lines:
-        return not all(map(_MARKER.match, lines))
+        return not all(map(MARKER.match, lines))
 
 
 def _copy_output(log: Path, to: IO[bytes]) -> None:
     with log.open("rb") as lines:
-        to.writelines(line.removesuffix(b"\n") + b"\n" for line in lines if not _MARKER.match(line))
+        to.writelines(line.removesuffix(b"\n") + b"\n" for line in lines if not MARKER.match(line))

@@ -87,6 +87,8 @@ def _files(known: Sequence[ClusterRecord]) -> Iterator[Item]:
 
 def _packages(living: Sequence[ClusterRecord]) -> Iterator[Item]:
     """A job names its environment in its settings. It may need any release, and any environment of `uv run`."""
+    if (kernels := files.state_folders()[0] / "kernels").exists():
+        yield Item("kernels", "-", kernels, False, False, partial(store.remove, kernels))
     flags = " ".join(flag for it in living for flag in it.settings)
     for kind, name in (("environment", "environments"), ("environment", "venvs"), ("rayrig", "releases")):
         for folder in sorted((files.state_folders()[0] / name).glob("[!.]*/")):

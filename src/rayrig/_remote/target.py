@@ -14,7 +14,6 @@ from rayrig._packages.requirements import USUAL_NAMES
 from rayrig._remote.survey import Facts
 
 Choose = Callable[[str, Mapping[str, str]], str]  # one of the names, which come with a description and the best first
-_MIOPEN = "export MIOPEN_{USER_DB_PATH,CUSTOM_CACHE_DIR}=/tmp/$USER-miopen-$SLURM_JOB_ID"
 
 
 class Line(NamedTuple):
@@ -41,12 +40,12 @@ _MI250X_NODE = [
 _KNOWN = {
     "lumi": _Known(
         "standard-g",
-        ["module use /appl/local/laifs/modules", "module load lumi-aif-singularity-bindings", _MIOPEN],
+        ["module use /appl/local/laifs/modules", "module load lumi-aif-singularity-bindings"],
         [*_MI250X_NODE, Line("memory", "480G")],
     ),
     "frontier": _Known(
         "batch",
-        ["module load PrgEnv-gnu rocm craype-accel-amd-gfx90a", "module load rccl-net-plugin", _MIOPEN],
+        ["module load PrgEnv-gnu rocm craype-accel-amd-gfx90a", "module load rccl-net-plugin"],
         [*_MI250X_NODE, Line("gpus", 8), Line("sbatch", ["--network=disable_rdzv_get"], "for RCCL's plug-in")],
     ),
 }

@@ -1,5 +1,6 @@
 """What the user asked for. It is all that a submitted job is told, and may wait in a queue for weeks."""
 
+import dataclasses
 import json
 import os
 import subprocess
@@ -16,6 +17,7 @@ from rayrig._base.settings import Settings, chosen
 from rayrig._base.settings.retired import migrated
 
 LAUNCH_VERSION = 1
+NOTIFY = "_RAYRIG_NOTIFY"
 DEFAULT_STAY = 8 * 3600
 Kind = TypeVar("Kind", bound="Launch")
 
@@ -37,6 +39,8 @@ class Launch(Struct, frozen=True, kw_only=True):
     def new(settings: Settings, name: str | None = None, **fields: Any) -> "Launch":
         run = os.urandom(8).hex()
         kind = "ray" if settings.on == "here" else settings.on
+        if settings.notify:  # it may hold a webhook's secret, so it travels as the values of --env do
+            settings = dataclasses.replace(settings, notify=None, env={**settings.env, NOTIFY: settings.notify})
         fields.setdefault("commit", _commit() if fields.get("command") else None)
         return Launch(id=run, name=name or settings.name or f"{kind}-{run[:6]}", settings=settings, **fields)
 

@@ -8,10 +8,12 @@ from msgspec.structs import asdict, replace
 
 from rayrig._base.model.failure import Failure
 from rayrig._base.model.process import Process
+from rayrig._base.model.status import Hours
 from rayrig._base.units import listed
 from rayrig._run.outcome import CUT_SHORT, Outcome, Reason
 
 RECORD_VERSION = 1  # a new field has a default, so that older records still open
+MOST_FRUITLESS = 3
 State = Literal["queued", "starting", "running", "ended"]
 
 
@@ -82,6 +84,9 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     restarts: int = 0  # how often it may run again
     is_cancelled: bool = field(default=False, name="is_called_off")  # by its user, whatever has cut the attempt short
     is_hung: bool = False  # it has stalled in a way that other nodes may cure, unlike a request that none can meet
+    fruitless: int = 0  # attempts in a row that have stalled or broken with no progress
+    hours: Hours | None = None  # of all attempts
+    account: str | None = None
     fingerprint: str = ""  # tells it from the other commands of a batch script that runs again
     earlier: tuple[Attempt, ...] = ()
     is_provisional: bool = False  # its head has ended, and the scheduler may know why, or run it again
@@ -121,7 +126,7 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
 
     @property
     def has_a_restart_left(self) -> bool:
-        return self.number <= self.restarts and not self.is_cancelled
+        return self.number <= self.restarts and self.fruitless < MOST_FRUITLESS and not self.is_cancelled
 
     @property
     def is_owed_a_restart(self) -> bool:
@@ -173,7 +178,18 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
         """
         silent: Reason = killed_for or ("node-lost" if self.state == "running" else "unknown")
         reason: Reason = "preempted" if self.reason == "cancelled" else self.reason or silent
-        kept = ("id", "name", "provider", "created_at", "command", "fingerprint", "folder", "commit", "settings")
+        kept: tuple[str, ...] = (
+            "id",
+            "name",
+            "provider",
+            "created_at",
+            "command",
+            "fingerprint",
+            "folder",
+            "commit",
+            "settings",
+        )
+        kept += ("fruitless", "hours", "account")
         return ClusterRecord(
             state="queued",
             attempt=attempt,

@@ -63,6 +63,7 @@ def new(launch: Launch, provider: str, **fields: Any) -> ClusterRecord:
         restarts=launch.settings.restarts,
         settings=tuple(map(storable, public_flags(launch.settings))),
         commit=launch.commit,
+        account=launch.settings.account,
     )
 
 

@@ -2,11 +2,13 @@
 
 import contextlib
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from rayrig._base.errors import USAGE_STATUS, RayrigError
-from rayrig._base.model.samples import Begin, End, NodeSeen, Period, SampledGpu, Share, Tally
+from rayrig._base.model.samples import Begin, End, Hang, NodeSeen, Period, SampledGpu, Share, Tally
 from rayrig._base.model.status import Hours
 from rayrig._base.model.waste import Waste
 from rayrig._base.units import count
@@ -39,10 +41,22 @@ class History:
     unclaimed: float = 0.0
     given_back: list[tuple[str, float]] = field(default_factory=list)  # each host, and when
     waste: Waste = field(default_factory=Waste)
+    command: tuple[str, ...] = ()
+    ends: list[End] = field(default_factory=list)  # of its attempts
+    lost: dict[str, float] = field(default_factory=lambda: defaultdict(float))  # GPU-seconds by stage
+    hangs: dict[tuple[str, int], list[Hang]] = field(default_factory=dict)  # by host and GPU
+
+    @property
+    def restarts(self) -> list[End]:
+        return self.ends[:-1] if self.is_complete else self.ends
+
+    @property
+    def outcome(self) -> str | None:
+        return (self.ends[-1].outcome or None) if self.is_complete else None
 
     @property
     def hours(self) -> Hours:
-        return self.total.hours(self.unclaimed)
+        return self.total.hours(self.unclaimed, self.lost)
 
     @property
     def most_idle(self) -> list[tuple[str, Share]]:
@@ -68,6 +82,9 @@ def summarize(history: History) -> dict[str, object]:
         "start": history.start,
         "end": history.end,
         "complete": history.is_complete,
+        "command": history.command,
+        "outcome": history.outcome,
+        "restarts": [{"at": it.at, "after": it.outcome} for it in history.restarts],
         "gpu_hours": history.hours,
         "breakdown": {part: seconds / 3600 for part, seconds in history.breakdown.items()},
         "given_back": [{"host": host, "at": time} for host, time in history.given_back],
@@ -124,9 +141,15 @@ def _outline(path: Path) -> History:
     history = History()
     gpus: dict[tuple[str, SampledGpu], None] = {}
     for line in sample_file.read(path):
-        history.is_complete = isinstance(line, End)
+        had_ended, history.is_complete = history.is_complete, isinstance(line, End)
         if isinstance(line, Begin):
-            history.cluster = line.cluster
+            history.ends += [End(history.end, "its head was lost")] if history.end and not had_ended else []
+            history.cluster, history.command = line.cluster, line.command
+        elif isinstance(line, End):
+            history.ends.append(line)
+            history.waste.is_beside_the_point = line.went_wrong
+        elif isinstance(line, Hang):
+            history.hangs.setdefault((line.host, line.gpu), []).append(line)
         elif isinstance(line, NodeSeen):
             gpus |= dict.fromkeys((line.host, gpu) for gpu in line.gpus)
         elif isinstance(line, Period):
@@ -149,6 +172,8 @@ def _add(history: History, period: Period, timelines: list[Timeline]) -> None:
         return
     history.unclaimed += period.unclaimed
     history.waste.add(period)
+    for stage, seconds in period.lost.items():
+        history.lost[stage] += seconds
     width = len(timelines[0].columns)
     left, right = (
         (time - history.start) / (history.end - history.start) * width for time in (period.start, period.end)
@@ -156,6 +181,9 @@ def _add(history: History, period: Period, timelines: list[Timeline]) -> None:
     columns = range(max(0, math.floor(left)), min(width, math.ceil(right)))
     parts = [(column, (min(right, column + 1) - max(left, column)) / (right - left)) for column in columns]
     for timeline, tally in zip(timelines, period.gpus, strict=True):
+        if hung := _hung_part(period, history.hangs.get((period.host, timeline.gpu.index), ())):
+            tally = tally.without_work(hung)
+            history.lost["hung"] += hung * tally.held
         timeline.total.add(tally)
         history.total.add(tally)
         for label, share in tally.holders.items():
@@ -165,3 +193,8 @@ def _add(history: History, period: Period, timelines: list[Timeline]) -> None:
             if main and (timeline.holders[column] is None or tally.reserved * part > timeline.columns[column].reserved):
                 timeline.holders[column] = main
             timeline.columns[column].add(tally, part)
+
+
+def _hung_part(period: Period, hangs: Iterable[Hang]) -> float:
+    overlaps = (min(it.end, period.end) - max(it.start, period.start) for it in hangs)
+    return min(1.0, sum(max(0.0, it) for it in overlaps) / (period.end - period.start))

@@ -27,7 +27,7 @@ _HELP = {
     "gpu_memory_bytes": "GPU memory in all.",
     "gpu_temperature_celsius": "The GPU's temperature.",
     "gpu_power_watts": "The power that the GPU draws.",
-    "gpu_flag": "Whether the GPU is idle though reserved, busy though unreserved, or has an intruder.",
+    "gpu_flag": "Whether the GPU is idle though reserved, busy though unreserved, has an intruder, or has a slow rank.",
     "gpu_holder_ratio": "The part of the GPU that one worker holds.",
 }
 

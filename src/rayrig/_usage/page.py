@@ -2,12 +2,13 @@
 
 import html
 import itertools
+import shlex
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from importlib import resources
 
-from rayrig._base.model.samples import Tally, format_hours
+from rayrig._base.model.samples import Tally, format_hours, stages_of
 from rayrig._base.text import printable
 from rayrig._base.units import count, format_duration
 from rayrig._usage.history import History, Timeline
@@ -20,7 +21,7 @@ _PARTS = {
     "unclaimed": "In placement groups, with no worker",
     "unreserved": "Not reserved",
 }
-_HOLDERS_SHOWN = 15
+_HOLDERS_SHOWN, _RESTARTS_SHOWN = 15, 100
 _TICKS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200, 86400)
 # Each area is drawn over the one before it.
 _AREAS: dict[str, Callable[[Tally], float]] = {
@@ -34,7 +35,7 @@ _LEGEND = {**{part: _PARTS[part] for part in ("used", "idle", "unmeasured")}, "s
 
 def render(history: History) -> str:
     style = resources.files(__package__).joinpath("page.css").read_text()
-    sections = (_heading, _figures, _breakdown, _thrift, _timelines, _holders)
+    sections = (_heading, _story, _figures, _breakdown, _thrift, _timelines, _holders)
     return "\n".join(
         [
             '<!doctype html><html lang="en"><meta charset="utf-8">',
@@ -60,6 +61,16 @@ def _heading(history: History) -> Iterator[str]:
         yield f'<p class="notice">Left out: {count(history.damaged_lines, "damaged line")} of the sample file.</p>'
 
 
+def _story(history: History) -> Iterator[str]:
+    if history.command:
+        yield f'<p id="command"><code>{_text(shlex.join(history.command))}</code></p>'
+    for number, end in list(enumerate(history.restarts, 1))[-_RESTARTS_SHOWN:]:
+        after = format_duration(max(0, end.at - history.start))
+        yield f'<p class="quiet restart">Attempt {number} was cut short after {after}: {_text(end.outcome)}</p>'
+    if history.outcome:
+        yield f'<p id="outcome">Outcome: {_text(history.outcome)}</p>'
+
+
 def _figures(history: History) -> Iterator[str]:
     hours = history.hours
     notes = {
@@ -82,7 +93,8 @@ def _breakdown(history: History) -> Iterator[str]:
     yield '</div><ul class="legend" id="breakdown">'
     for part, seconds in parts.items():
         yield f'<li><i class="{part}"></i>{_PARTS[part]}: <b>{_hours(seconds)} h</b> ({_percent(seconds, held)})</li>'
-    yield "</ul>"
+    stages = (f"{name} <b>{format_hours(hours)} h</b>" for name, hours in stages_of(history.hours).items())
+    yield f'</ul><p id="stages">Of the hours held: {", ".join(stages)}.</p>'
 
 
 def _thrift(history: History) -> Iterator[str]:

@@ -10,10 +10,24 @@ from msgspec.structs import replace
 from rayrig._agent.policy.members import Member
 from rayrig._base.host.steady import steady_time
 from rayrig._base.model.node import Demand
-from rayrig._base.model.samples import Begin, End, NodeSeen, Period, SampledGpu, SampleLine, Tally, describe_hours
+from rayrig._base.model.samples import (
+    Begin,
+    End,
+    Hang,
+    NodeSeen,
+    Period,
+    SampledGpu,
+    SampleLine,
+    Stage,
+    Tally,
+    describe_hours,
+    describe_stages,
+)
 from rayrig._base.model.status import ClusterStatus, GpuUse, Hours, NodeStatus, TypeTotal
 from rayrig._base.model.waste import Waste, describe_thrift
+from rayrig._base.text import storable
 from rayrig._run import sample_file
+from rayrig._run.outcome import Outcome
 
 _INTERVAL = 1.0
 _SILENT_AFTER = 10
@@ -46,6 +60,13 @@ class Accounting:
         self._total, self._unclaimed = Tally(), 0.0
         self._file: sample_file.Writer | None = None
         self._is_closed = False
+        self._corrections: list[SampleLine] = []  # not written yet
+        self.command: tuple[str, ...] = ()
+        self._stage: Stage | None = None  # of the whole cluster; None is at work
+        self._lost: dict[str, float] = defaultdict(float)  # GPU-seconds by stage
+        self._hung: set[tuple[str, int]] = set()  # each GPU with its host
+        self._working_since: dict[tuple[str, int] | None, float] = {}  # None stands for all
+        self._nodes: Sequence[NodeStatus] = ()  # at the last count
 
     def status(self, state: str, nodes: Sequence[Member], demand: Demand) -> ClusterStatus:
         self._views = {node.name: self._views.get(node.name) or _NodeView() for node in nodes}
@@ -64,17 +85,46 @@ class Accounting:
             given_back=self._given_back,
         )
 
-    async def run(self, status: Callable[[], ClusterStatus]) -> None:
+    async def run(self) -> None:
         """From the moment the cluster is up."""
-        self._status = status
         while not self._is_closed:
-            self.count([*status().nodes, *self._idle()], steady_time())
+            self._count_until_now()
             await asyncio.sleep(_INTERVAL)
+
+    def begin_attempt(self, status: Callable[[], ClusterStatus], *, is_the_first: bool) -> None:
+        self._status, self._stage = status, "starting" if is_the_first else "between_attempts"
+        self._count_until_now()
+        self._stage, self._hung, self._working_since = None, set(), {None: self._counted_until}
+
+    def stop_attempt(self, outcome: Outcome) -> None:
+        """Another may follow."""
+        self._count_until_now()
+        self._stage, self._hung = "between_attempts", set()
+        self._write_end(outcome)
+
+    def note_hung(self, gpus: Iterable[tuple[str, int, float]]) -> None:
+        """These GPUs are in a hang, each for that many seconds so far. So the work counted for them was none."""
+        if self._stage:
+            return
+        since = {(host, index): self._counted_until - seconds for host, index, seconds in gpus}
+        self._working_since |= dict.fromkeys(self._hung - since.keys(), self._counted_until)
+        for node in self._nodes if since.keys() - self._hung else ():
+            for gpu in (it for it in node.gpus if (node.host, it.index) in since.keys() - self._hung):
+                start = max(
+                    since[key := (node.host, gpu.index)], *(self._working_since.get(it, 0) for it in (key, None))
+                )
+                self._take_back(node.host, gpu, start)
+        self._hung = {*since}
+
+    def note_stall(self, seconds: float) -> None:
+        """The whole cluster has made no progress for that long."""
+        self.note_hung((node.host, gpu.index, seconds) for node in self._nodes for gpu in node.gpus)
+        self._stage = "hung"
 
     def count(self, nodes: Sequence[NodeStatus], now: float) -> None:
         """Take the nodes to have been as they are since the last count."""
         seconds = max(0.0, now - self._counted_until)
-        with_gpus = [node for node in nodes if node.gpus]
+        with_gpus = self._nodes = [node for node in nodes if node.gpus]
         if new := [it for it in with_gpus if not {*map(_sampled, it.gpus)} <= {*self._introduced.get(it.host, ())}]:
             if any(node.host in self._periods for node in new):
                 self._end_periods()
@@ -90,9 +140,12 @@ class Accounting:
                 period.avoidable[flag] = period.avoidable.get(flag, 0) + len(node.gpus) * seconds
             known = self._introduced[node.host]
             for position, gpu in enumerate(node.gpus):
-                period.gpus[position if len(known) == len(node.gpus) else known.index(_sampled(gpu))].count(
-                    gpu, seconds
-                )
+                tally = period.gpus[position if len(known) == len(node.gpus) else known.index(_sampled(gpu))]
+                stage = "hung" if self._hung and (node.host, gpu.index) in self._hung else self._stage
+                tally.count(replace(gpu, busy_percent=0) if stage == "hung" and gpu.busy_percent else gpu, seconds)
+                if stage:
+                    period.lost[stage] = period.lost.get(stage, 0) + seconds
+                    self._lost[stage] += seconds
         self._counted_until = now
         if now - self._written_until >= max(_SHORTEST_PERIOD, (now - self._started_at) / _PERIODS_PER_RUN):
             self._end_periods()
@@ -108,7 +161,8 @@ class Accounting:
         for period in self._periods.values():
             for tally in period.gpus:
                 total.add(tally)
-        return total.hours(self._unclaimed + sum(period.unclaimed for period in self._periods.values()))
+        total.busy = max(0.0, total.busy)
+        return total.hours(self._unclaimed + sum(period.unclaimed for period in self._periods.values()), self._lost)
 
     @property
     def held_in_attempt(self) -> float:
@@ -118,24 +172,47 @@ class Accounting:
         held, self._held_before = self.held_in_attempt, self.hours().held
         return held
 
-    def close(self) -> str | None:
+    def close(self, outcome: Outcome) -> str | None:
         """The run's last line, if it has one."""
-        if self._status:
-            self.count([*self._status().nodes, *self._idle()], steady_time())
+        self._count_until_now()
         self._is_closed = True
         if not self._file:
             return next(iter(describe_thrift(self._given_back, None)), None)
-        self._end_periods()
-        self._file.append([End()])
+        self._write_end(outcome)
         self._file.close(2)
+        self._waste.is_beside_the_point = _is_beyond_advice(outcome)
         thrift = describe_thrift(self._given_back, self._waste.largest_saving())
-        return "; ".join([describe_hours(self.hours()), *thrift, f"see `rayrig report {self._name}`"])
+        return "; ".join(
+            [
+                describe_hours(hours := self.hours()),
+                describe_stages(hours),
+                *thrift,
+                f"see `rayrig report {self._name}`",
+            ]
+        )
+
+    def _count_until_now(self) -> None:
+        if self._status and not self._is_closed:
+            self.count([*self._status().nodes, *self._idle()], steady_time())
+
+    def _take_back(self, host: str, gpu: GpuUse, start: float) -> None:
+        """A hung GPU's meter stands still, so its last reading holds for all that time."""
+        seconds = max(0.0, self._counted_until - start)
+        self._lost["hung"] += seconds
+        self._total.busy -= (gpu.busy_percent or 0) / 100 * seconds
+        self._corrections.append(Hang(host=host, gpu=gpu.index, start=round(start, 2), end=round(start + seconds, 2)))
+
+    def _write_end(self, outcome: Outcome) -> None:
+        self._end_periods()
+        if self._file:
+            at, summary = round(self._counted_until, 2), storable(outcome.summary)
+            self._file.append([End(at, summary, _is_beyond_advice(outcome))])
 
     def _introduce(self, nodes: Sequence[NodeStatus]) -> None:
         lines: list[SampleLine] = [NodeSeen(host=node.host, gpus=tuple(map(_sampled, node.gpus))) for node in nodes]
         if not self._file:
             self._file = sample_file.Writer(self._name)
-            lines.insert(0, Begin(cluster=self._name))
+            lines.insert(0, Begin(cluster=self._name, command=self.command))
         self._file.append(lines)
         self._introduced |= {node.host: list(map(_sampled, node.gpus)) for node in nodes}
 
@@ -146,8 +223,9 @@ class Accounting:
             self._waste.add(period)
             for tally in period.gpus:
                 self._total.add(tally)
-        if self._file and periods:
-            self._file.append([_rounded(period) for period in periods])
+        if self._file and (lines := [*map(_rounded, periods), *self._corrections]):
+            self._file.append(lines)
+        self._corrections = []
 
 
 class _NodeView:
@@ -189,6 +267,10 @@ def totals_by_type(nodes: Sequence[NodeStatus]) -> tuple[TypeTotal, ...]:
     return tuple(totals)
 
 
+def _is_beyond_advice(outcome: Outcome) -> bool:
+    return outcome.reason in ("failed", "stalled", "node-lost", "out-of-memory")
+
+
 def _unmeasured(gpu: GpuUse) -> GpuUse:
     unknown = dict.fromkeys(("busy_percent", "memory_used", "celsius", "watts"))
     return replace(gpu, processes=(), flags=(), idle_seconds=0, **unknown)
@@ -206,4 +288,5 @@ def _rounded(period: Period) -> Period:
         gpus=[tally.rounded() for tally in period.gpus],
         unclaimed=round(period.unclaimed, 2),
         avoidable={flag: round(seconds, 2) for flag, seconds in period.avoidable.items()},
+        lost={stage: round(seconds, 2) for stage, seconds in period.lost.items()},
     )

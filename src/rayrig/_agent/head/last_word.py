@@ -16,7 +16,7 @@ from rayrig._run.outcome import Outcome
 from rayrig._run.record import ClusterRecord
 from rayrig._transport.tcp import messages
 
-_LOOK_SECONDS = 2
+_LOOK_SECONDS = _NOTIFYING_SECONDS = 2
 
 
 class LastWord:
@@ -40,6 +40,9 @@ class LastWord:
         if must_stay_ended and self._requeues.is_or_was_preempted:
             is_provisional = False  # Slurm would call any outcome a preemption
         concluded = self._concluded(outcome)
+        text = f"{'is requeued' if is_requeued else 'has ended'}: {outcome.summary}"
+        agent.notifier.tell("restart" if is_requeued else "end", policy.attempt, text, outcome)
+        await agent.notifier.finished(_NOTIFYING_SECONDS)  # so that its trouble is not the last line
         record = await agent.conclude(
             outcome,
             is_final=not is_requeued,
@@ -48,6 +51,7 @@ class LastWord:
             is_provisional=is_provisional,
             is_cancelled=concluded.is_cancelled,
             is_hung=concluded.is_hung,
+            fruitless=concluded.fruitless,
         )
         if is_requeued and record and not self._is_to_be_requeued(outcome):  # its user has ended it meanwhile
             return await in_thread(transitions.cancel, record)

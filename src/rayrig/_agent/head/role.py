@@ -16,6 +16,7 @@ from rayrig._agent.head.init_server import InitServer
 from rayrig._agent.head.job_watch import JobWatch
 from rayrig._agent.head.last_word import LastWord
 from rayrig._agent.head.node_provider import NodeProvider
+from rayrig._agent.head.progress import Progress
 from rayrig._agent.head.requeues import Requeues
 from rayrig._agent.head.server import HeadServer
 from rayrig._agent.node import checkup
@@ -31,11 +32,11 @@ from rayrig._base.errors import RayrigError
 from rayrig._base.host.network import is_loopback, machine_id
 from rayrig._base.host.steady import steady_time
 from rayrig._base.host.threads import in_thread
-from rayrig._base.model.failure import failure_of
+from rayrig._base.model.failure import CLUSTER_FAILED, failure_of
 from rayrig._base.model.node import Demand, Drained, GcsUp
 from rayrig._base.model.ray_config import RayConfig
 from rayrig._base.model.stacks import grouped
-from rayrig._base.model.status import ClusterStatus
+from rayrig._base.model.status import ClusterStatus, Hours
 from rayrig._base.settings.fields import outlives_a_node
 from rayrig._base.units import listed
 from rayrig._ray.hooks.this_node import COMMAND
@@ -69,6 +70,8 @@ class Head(Role):
         self._job_watch = JobWatch(agent, self._scheduler_client)
         self._last_word = LastWord(agent, self._policy, self._server, self._scheduler_client, self._requeues)
         self._accounting = Accounting(agent.spec.name, agent.started_at, self._members.idle, self._avoidable)
+        self._accounting.command, self._earlier_hours = agent.recorder.record.command, agent.recorder.record.hours
+        self._begin_progress()
         suffix = f"-{agent.recorder.record.id[:6]}"  # which a name of our own making has already
         self._run_name = agent.spec.name.removesuffix(suffix) + suffix
         self._demand = Demand()
@@ -125,8 +128,10 @@ class Head(Role):
             if outcome.went_wrong:
                 self._node.tell_of_shortages()
             self._node.ray.kill()
-        if hours := self._accounting.close():
+            self._node.kernels.begin_last_save()
+        if hours := self._accounting.close(outcome):
             agent.console.say(hours)
+        self._note_hours()
         await asyncio.wait([agent.in_background(self._node_provider.cancel())], timeout=_CANCEL_SECONDS)
         if self._settings.logs or (outcome.went_wrong and self._node and self._node.has_started):
             await self._server.gather_logs(_LOG_SECONDS if self._settings.logs else _LOG_SECONDS / 4)
@@ -142,6 +147,7 @@ class Head(Role):
         record = await self._last_word.conclude(outcome, self._accounting.held_in_attempt)
         await self._job_watch.close()
         await self._server.wait_for_files()
+        await asyncio.gather(agent.notifier.finished(), *([self._node.kernels.saved()] if self._node else []))
         # This comes last, because mpirun kills all ranks as soon as one has failed.
         await self._server.close(outcome.status, record)
         return outcome.status
@@ -182,12 +188,16 @@ class Head(Role):
             case events.Refuse() if self._node:
                 self._node.ray.order(action)
             case events.ShowStacks(outcome):
+                self._accounting.note_stall(self._settings.stall or 0)
                 agent.in_background(self._show_stacks(outcome))
             case events.StopAttempt(outcome):
                 self._is_up.clear()
+                self._accounting.stop_attempt(outcome)
                 agent.in_background(self._stop_attempt(outcome))
             case events.RunAgain(last):
                 self._server.logs.attempt = self._policy.attempt
+                agent.notifier.tell("restart", self._policy.attempt - 1, f"runs again: {last.summary}", last)
+                self._recorder.note(fruitless=self._policy.fruitless)
                 self._recorder.run_again(last, self._accounting.end_attempt())
                 agent.console.emit(Ended(self._recorder.record))
             case events.Gathered(asyncio.Event() as asker):
@@ -220,17 +230,38 @@ class Head(Role):
             await self._scheduler_client.ask()
         noted_at = time.monotonic()
         while True:
-            self._decide(events.Tick(self._settings.stall and self._agent.streams.activity()))
+            self._decide(events.Tick(self._settings.stall and self._progress.mark))
             if self._is_up.is_set() and not self._agent.is_ending:
+                self._watch_the_work()
                 self._note_nodes()
                 if self._members.is_the_head_alone:
                     self._job_watch.listen_for_notice()
                 if time.monotonic() - noted_at > _NOTE_HOURS_SECONDS:
                     noted_at = time.monotonic()
-                    self._recorder.note(gpu_hours=self._accounting.held_in_attempt)
+                    self._note_hours()
                     if self._settings.restarts:  # our launcher goes on from this, if we are lost
                         in_thread(self._agent.console.emit, Ended(self._recorder.record))
             await asyncio.sleep(_TICK_SECONDS)
+
+    def _begin_progress(self) -> None:
+        self._progress, self._has_got_somewhere = (
+            Progress(self._agent, self._policy.attempt, self._server.gather_stacks),
+            False,
+        )
+        self._server.on_report = self._progress.hear_node
+        if self._agent.streams.news:
+            self._agent.streams.news.begin_attempt()
+
+    def _watch_the_work(self) -> None:
+        self._progress.tick()
+        self._accounting.note_hung(self._progress.ranks.hung_gpus())
+        if self._settings.restarts and not self._has_got_somewhere and self._progress.has_got_somewhere:
+            self._has_got_somewhere = True
+            self._decide(events.GotSomewhere())
+
+    def _note_hours(self) -> None:
+        hours = (self._earlier_hours or Hours()).plus(self._accounting.hours())
+        self._recorder.note(gpu_hours=self._accounting.held_in_attempt, hours=hours if hours.held else None)
 
     # Ray's nodes
 
@@ -273,7 +304,7 @@ class Head(Role):
         self._recorder.note(ray_address=up.ray_address, client_port=served.client_port, dashboard_port=dashboard.port)
         self._recorder.note(has_tokens=node.has_tokens)
         self._own.send(up)
-        await node.keep_reporting(self._own.report)
+        await node.keep_reporting(self._own.send)
 
     def _start_other(self, member: Member) -> None:
         policy, channel = self._policy, self._server.channel_of(member)
@@ -307,7 +338,9 @@ class Head(Role):
         return used.most_common(1)[0][0] if used and not self._settings.interface else self._contact.addresses[0]
 
     def _on_news(self, news: Demand | Drained) -> None:
-        self._demand = news if isinstance(news, Demand) else self._demand
+        if isinstance(news, Demand):
+            self._demand = news
+            self._progress.hear_ray(news)
         self._decide(news)
 
     # The command
@@ -316,6 +349,11 @@ class Head(Role):
         agent, node, attempt, is_first = self._agent, self._node, self._policy.attempt, not self._environ
         assert node
         self._remark()
+        self._begin_progress()
+        self._accounting.begin_attempt(self._status, is_the_first=attempt == 1)
+        if is_first and (last := next(reversed(self._recorder.record.earlier), None)):  # its head may have been lost
+            lost = Outcome(last.exit_status or CLUSTER_FAILED, last.reason or "unknown")
+            agent.notifier.tell("restart", attempt - 1, f"runs again: {lost.summary}", lost)
         # Later attempts start with the same, though Ray by then has the config that the command has asked for.
         self._environ = (self._environ or changed(os.environ, node.changes)) | {ATTEMPT: str(attempt)}
         self._note = command_environ.note_of_the_head(self._environ, node.python, agent.scratch)
@@ -323,7 +361,7 @@ class Head(Role):
         self._recorder.note(state="running", gpus=self._policy.first_gpus)
         agent.in_background(self._requeues.begin_attempt(may_run_again=self._policy.may_run_again))
         if is_first:
-            agent.in_background(self._accounting.run(self._status))
+            agent.in_background(self._accounting.run())
             agent.in_background(self._job_watch.follow(self._policy.clock))
         agent.in_background(self._run_command(steady_time() - self._began_at, is_first=is_first))
 
@@ -344,6 +382,8 @@ class Head(Role):
             if not (outcome.status or agent.was_signalled) and await self._has_had_ray_jobs(attempt):
                 waiter = (self._node.ray_python.path, "-m", "rayrig._ray.ray_jobs")
                 outcome = await agent.run_command(self._node.for_ray_jobs(self._environ), waiter)
+            if not agent.was_signalled and attempt == self._policy.attempt:
+                outcome = await self._progress.explained(outcome)
             if agent.was_signalled:
                 agent.end(outcome)
             elif attempt == self._policy.attempt:
@@ -394,7 +434,8 @@ class Head(Role):
 
     def _status(self) -> ClusterStatus:
         status = self._accounting.status(self._recorder.record.state, self._members.nodes, self._demand)
-        return replace(status, spares=tuple(it.name for it in self._members.spares), attempt=self._policy.attempt)
+        nodes, spares = map(self._progress.ranks.shown_in, status.nodes), (it.name for it in self._members.spares)
+        return replace(status, nodes=tuple(nodes), spares=tuple(spares), attempt=self._policy.attempt)
 
     def _avoidable(self, name: str) -> Iterator[str]:
         """The flags with which this node would not be held just now."""

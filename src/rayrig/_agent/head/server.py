@@ -58,6 +58,7 @@ class HeadServer:
         self._one_look_at_stacks = asyncio.Lock()
         self.logs = logs.LogFolder(agent.spec.name, agent.settings.logs)
         self.dashboard: Dashboard | None = None
+        self.on_report: Callable[[str, messages.Report], None] = lambda node, report: None
         self._own: dict[Member | Watch, Membership] = {}
 
     def connect_own(self, member: Member, node: Node) -> Membership:
@@ -168,6 +169,7 @@ class HeadServer:
                 self._decide(events.Started(member, message))
             case messages.Report(status):
                 member.report(status)
+                self.on_report(member.name, message)
             case messages.Checked() | messages.HealthCheck():
                 self._decide(events.Answered(member, message))
             case messages.Resetting():

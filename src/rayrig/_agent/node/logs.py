@@ -1,11 +1,11 @@
 """Gathering the logs of all nodes in one place."""
 
 import asyncio
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from rayrig._base.host import files
+from rayrig._base.host.files import file_name
 from rayrig._base.host.threads import in_thread
 from rayrig._base.text import storable
 from rayrig._base.units import MIB
@@ -65,7 +65,3 @@ class LogFolder:
             self.kept = storable(str(path))
         except OSError as error:
             self._problem = OSError(error.errno, error.strerror, str(path))
-
-
-def file_name(text: str) -> str:
-    return re.sub(r"[^\w.#@-]|^\.", "_", text)[:200] or "_"

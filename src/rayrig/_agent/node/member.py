@@ -8,7 +8,6 @@ from rayrig._agent.node import logs
 from rayrig._agent.node.ray_node import Node
 from rayrig._agent.process.agent import Agent
 from rayrig._base.model.failure import Failure
-from rayrig._base.model.status import NodeStatus
 from rayrig._transport.tcp import messages
 from rayrig._transport.tcp.messages import LogFile, Message
 
@@ -57,9 +56,6 @@ class Membership:
 
     def tell_that_ray_is_down(self, failure: Failure) -> None:
         self.send(messages.RayIsDown(failure))
-
-    def report(self, status: NodeStatus) -> None:
-        self.send(messages.Report(status))
 
     def _answer(self, work: Awaitable[Message]) -> None:
         async def answer() -> None:

@@ -1,7 +1,9 @@
 """This host's part in a cluster, the same for the head and the workers."""
 
 import asyncio
+import math
 import os
+import shutil
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +12,7 @@ from msgspec.structs import replace
 
 from rayrig._agent.node import checkup, sizing, stacks
 from rayrig._agent.node.inspection import Inspection
+from rayrig._agent.node.kernels import Kernels
 from rayrig._agent.node.ray_process import RayProcess
 from rayrig._agent.node.run_files import RunFiles
 from rayrig._agent.node.sampler import Sampler
@@ -36,6 +39,7 @@ from rayrig._ray import environment, interpreter
 from rayrig._ray.hooks import this_node
 from rayrig._ray.hooks.job import JOB_SERVER
 from rayrig._ray.hooks.this_node import MASKS, PROGRAM
+from rayrig._run.launch import NOTIFY
 from rayrig._transport.tcp.messages import (
     Check,
     Checked,
@@ -44,6 +48,7 @@ from rayrig._transport.tcp.messages import (
     HoldingJob,
     Join,
     Message,
+    Report,
     Resetting,
     Share,
     Stacks,
@@ -53,6 +58,7 @@ from rayrig._transport.tcp.messages import (
 
 _MOST_WORKERS_STARTING = 16
 _REGAIN_SECONDS = 15
+_LOOK_SECONDS = 4  # for those signs of progress that are dear to look for
 ATTEMPT, RUN = "RAYRIG_ATTEMPT", "RAYRIG_RUN"
 
 
@@ -66,7 +72,7 @@ class Node:
             limits.widen_cores(frozenset(range(os.cpu_count() or 1)))
         self.changes: Changes = {**allocation.without_ranks(os.environ), **spec.environ, **spec.settings.env}
         origin.check(changed(os.environ, self.changes))
-        self.changes[origin.VARIABLE] = None
+        self.changes |= dict.fromkeys((origin.VARIABLE, NOTIFY))
         self.inherited = changed(os.environ, self.changes)
         self.python = interpreter.chosen(self._settings, self.inherited)
         is_users_path = spec.placement.provider not in ("ssh", "azureml") and not spec.settings.requirements
@@ -95,6 +101,8 @@ class Node:
         self._shortages: Shortages | None = None
         self.on_ray_down: Callable[[Failure], None] = agent.fail
         self._up: NodeUp | None = None
+        self._sampler: Sampler | None = None
+        self.kernels = Kernels(agent, self.inherited)
         self._watching: asyncio.Task[None] | None = None
 
     @property
@@ -157,7 +165,8 @@ class Node:
         return HealthCheck(await checkup.damage(self._inspection))
 
     async def stacks(self) -> Stacks:
-        return Stacks(await stacks.take(self._agent, self.python.path))
+        ranks = {it.pid: it.rank for it in self._sampler.ranks if it.is_at_work} if self._sampler else {}
+        return Stacks(await stacks.take(self._agent, self.python.path, ranks))
 
     def tell_of_shortages(self) -> None:
         """Name what this host is short of, since something has failed."""
@@ -172,13 +181,17 @@ class Node:
     async def keep_files(self, tell: Callable[[FilesKept], None]) -> None:
         """End this node's Ray, and move what the program has left to where it lasts."""
         self.stand_by()
+        self.kernels.begin_last_save()
         async with self._keeping:
             with passed_over(OSError, RayrigError):  # the move will meet it too
                 copy, place = await in_thread(self._files.written_copy), await in_thread(self._files.prepare)
+                if not place:  # the head goes on once it has our last word
+                    await self.kernels.saved()
                 tell(FilesKept(place and storable(place), copy=copy))
                 if not place:
                     return None
             trouble = await in_thread(self._files.move)
+            await self.kernels.saved()
             return tell(FilesKept(trouble=trouble and storable(trouble)))
 
     async def start(
@@ -208,7 +221,8 @@ class Node:
         self._token = token
         environment.write_credentials(agent.scratch, token, self.ray_python, address)
         self._files.begin(run)
-        for folder in ("holders", "workers", "stacks"):
+        shutil.rmtree(agent.scratch / "ranks", ignore_errors=True)  # an earlier attempt's
+        for folder in ("holders", "workers", "stacks", "ranks"):
             (agent.scratch / folder).mkdir(exist_ok=True)
         memory_limit = sizing.unseen_memory_limit(
             self._spec.placement.grant, self._limits, changed(self.inherited, self.config.environ)
@@ -218,6 +232,10 @@ class Node:
         )._replace(dashboard_ports=dashboard_ports, guards_memory=bool(memory_limit))
         self._head_address = host_of(head) if head else address
         for_node = self._variables(self._this, size.gpus) | {ATTEMPT: str(attempt), RUN: run}
+        for_node |= await self.kernels.open(size.gpus, self.ray_python)
+        look_every = (
+            min(_LOOK_SECONDS, (settings.stall or math.inf) / 4) if settings.stall or settings.restarts else None
+        )
         may_detect = share.of == 1 and not self._spec.joins and settings.gpus is None
         earlier, gpu_count = self._up, min(len(size.gpus), self.config.sizes.get("num_gpus", len(size.gpus)))
         node_spec = NodeSpec(
@@ -244,6 +262,7 @@ class Node:
             preload=settings.preload,
             memory_limit=memory_limit,
             watch_idleness=bool(settings.idle),
+            count_tasks_every=look_every,
             max_nodes=settings.max_nodes or 0 if self._spec.placement.node_provider else 0,
             one_more={**size.resources, "GPU": gpu_count, **self.config.resources, **settings.resources},
             start_concurrency=max(1, min(size.cpus, self._limits.cpus, _MOST_WORKERS_STARTING)),
@@ -257,14 +276,15 @@ class Node:
         self._watching = agent.in_background(self._watch_scratch())
         self.changes |= agent.head_step.network if agent.head_step else {}
         self.changes |= {**for_node, **environment.for_drivers(self.inherited, up.ray_address, dashboard_ports[0])}
-        self._sampler = Sampler(agent.host, address, replace(size, gpus=gpus), agent.scratch)
+        self._sampler = Sampler(agent.host, address, replace(size, gpus=gpus), agent.scratch, look_every)
         warnings += [narrowed.warning] if narrowed.warning and head else []  # the head's driver has heard its own
         remarks = (*inspection.remarks(size.gpus), *(f"warning: {text}" for text in warnings), *up.remarks)
         status = self._of_those_held(self._sampler.latest)
         return Up(up.node_id, head or up.ray_address, status, remarks, inspection.translates_rocr(size.gpus)), up
 
-    async def keep_reporting(self, report: Callable[[NodeStatus], None]) -> None:
-        await self._sampler.run(lambda status: report(self._of_those_held(status)))
+    async def keep_reporting(self, send: Callable[[Report], None]) -> None:
+        assert self._sampler
+        await self._sampler.run(lambda report: send(replace(report, status=self._of_those_held(report.status))))
 
     def for_own_ray(self, config: RayConfig) -> tuple[Changes, dict[str, Any]]:
         """The variables and the arguments of `ray.init` for a driver that cannot use the cluster."""

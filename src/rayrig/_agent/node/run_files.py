@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from rayrig._agent.node.logs import file_name
 from rayrig._base.host import files
+from rayrig._base.host.files import file_name
 from rayrig._base.text import storable
 from rayrig._ray import salvage
 from rayrig._run.agent_spec import AgentSpec

@@ -7,12 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from rayrig._agent.node import ranks
+from rayrig._agent.node.load import Effort, Load
 from rayrig._base.host import lineage, poller
 from rayrig._base.model.gpu import Gpu
+from rayrig._base.model.ranks import Rank
 from rayrig._base.model.ray_config import NodeSize
 from rayrig._base.model.status import Flag, GpuProcess, GpuUse, Holder, NodeStatus
 from rayrig._gpus import holders, meters
 from rayrig._gpus.inventory import system_root
+from rayrig._transport.tcp.messages import Report
 
 INTERVAL = 1.0
 _TENANTS_INTERVAL = 1.9  # every other round: that is a file for each process and GPU
@@ -23,27 +27,33 @@ _SAMPLES_TO_FLAG = 3
 
 
 class Sampler:
-    """Measures this node's GPUs again and again, and notes who has reserved each."""
+    """Measures this node's GPUs again and again, and notes who has reserved each and how far its ranks have got."""
 
-    def __init__(self, host: str, address: str, size: NodeSize, scratch: Path) -> None:
+    def __init__(self, host: str, address: str, size: NodeSize, scratch: Path, effort_every: float | None = None):
         root, identifier = system_root(), holders.Identifier()
         self._watches = [_Watch(gpu, root) for gpu in size.gpus]
         self._holders = poller.Source(holders.Notes(scratch / "holders").read)
         self._tenants = poller.Source(
             lambda: identifier.identify(meters.tenants_of(size.gpus, root)), every=_TENANTS_INTERVAL
         )
+        self._rank_notes = ranks.RankNotes(scratch / "ranks")
+        self._ranks, self._load = poller.Source(self._rank_notes.read), poller.Source(Load().read, _TENANTS_INTERVAL)
+        self._effort = poller.Source(Effort().read, every=effort_every) if effort_every else None
+        self.ranks: tuple[Rank, ...] = ()
         self._pids_agree = lineage.has_hosts_pids()
         gpus = tuple(watch.unknown for watch in self._watches)
         self.latest = NodeStatus(host=host, address=address, cpus=size.cpus, memory=size.memory, gpus=gpus)
 
-    async def run(self, report: Callable[[NodeStatus], None]) -> None:
-        while self._watches:
-            report(await self.sample())
+    async def run(self, report: Callable[[Report], None]) -> None:
+        while True:
+            report(Report(await self.sample(), self.ranks, (self._effort and self._effort.value) or 0))
             await asyncio.sleep(INTERVAL)
 
     async def sample(self) -> NodeStatus:
         readings = (watch.meter.refresh for watch in self._watches)
-        await poller.refresh([self._holders.refresh, *readings, self._tenants.refresh], _PATIENCE)
+        first = (it.refresh for it in (self._holders, self._ranks, self._load))
+        last = (it.refresh for it in (self._tenants, self._effort) if it)
+        await poller.refresh([*first, *readings, *last], _PATIENCE)
         notes = self._holders.value  # without them, nobody is accused
         held, tenants = notes or {}, {} if notes is None else self._tenants.value or {}
         holding = {holder.pid for on_gpu in held.values() for holder in on_gpu}
@@ -55,7 +65,10 @@ class Sampler:
             pids = {holder.pid for holder in own}
             processes = [holders.judge(it, pids, pids_agree=self._pids_agree) for it in tenants.get(watch.key, ())]
             gpus.append(watch.observe(own, processes, is_card_reserved=watch.card in cards_in_use))
-        self.latest = replace(self.latest, gpus=tuple(gpus))
+        self.ranks, with_ranks = ranks.joined(self._ranks.value or (), gpus)
+        self._rank_notes.watch(self.ranks)
+        cpu_percent, memory_used = self._load.value or (None, None)
+        self.latest = replace(self.latest, gpus=with_ranks, cpu_percent=cpu_percent, memory_used=memory_used)
         return self.latest
 
 

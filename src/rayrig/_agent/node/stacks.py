@@ -6,16 +6,18 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import psutil
 
+import rayrig
 from rayrig._agent.process.agent import Agent
 from rayrig._base.host import processes
 from rayrig._base.host.children import output_of
 from rayrig._base.log import passed_over
-from rayrig._base.model.stacks import Frame, Stack
+from rayrig._base.model.frames import Frame
+from rayrig._base.model.stacks import Stack
 from rayrig._base.text import storable
 from rayrig._ray.hooks.stack_dumps import SIGNAL
 
@@ -23,11 +25,16 @@ Threads = list[list[Frame]]  # each outermost call first
 _SPIES_AT_ONCE, _MOST_SPIED = 4, 64  # a dump takes py-spy a tenth of a second, and the process itself none
 _SECONDS_EACH = 2
 _MOST_FRAMES, _MOST_THREADS = 16, 4
-_PLUMBING = re.compile(r"(.*/)?(ray|rayrig)/.*|.*/lib(64)?/python3[.\d]+t?/(?!(site|dist)-packages/).*|<frozen .*")
+# The user's own code may well lie under a folder named ray or rayrig.
+_PLUMBING = re.compile(
+    rf"(.*-packages/|python/)?(ray|rayrig)/.*|{re.escape(os.path.dirname(rayrig.__file__))}/.*"
+    r"|.*/lib(64)?/python3[.\d]+t?/(?!(site|dist)-packages/).*|<frozen .*"
+)
 _HOUSEKEEPING = re.compile(r".*-packages/(tqdm|grpc|opencensus|opentelemetry|prometheus_client|tensorboardX?)/.*")
 
 
-async def take(agent: Agent, python: str) -> tuple[Stack, ...]:
+async def take(agent: Agent, python: str, ranks: Mapping[int, int]) -> tuple[Stack, ...]:
+    """`ranks` are by pid."""
     folder = agent.scratch / "stacks"
     beside = os.pathsep.join([os.environ.get("PATH", ""), os.path.dirname(python)])
     spy, turns = shutil.which("py-spy", path=beside), asyncio.Semaphore(_SPIES_AT_ONCE)
@@ -43,12 +50,14 @@ async def take(agent: Agent, python: str) -> tuple[Stack, ...]:
             pid=process.pid,
             name=storable(name.removeprefix("ray::"))[:100],
             is_worker=name.startswith("ray::"),
+            rank=ranks.get(process.pid),
             threads=of_interest(threads),
             problem=None if threads else "whose stack cannot be read",
         )
 
     found = _at_work(folder, agent.command.process.pid if agent.command else None)
-    return tuple(await asyncio.gather(*(stack_of(place, *it) for place, it in enumerate(found.items()))))
+    ranks_first = sorted(found.items(), key=lambda it: it[0].pid not in ranks)
+    return tuple(await asyncio.gather(*(stack_of(place, *it) for place, it in enumerate(ranks_first))))
 
 
 def parse_spy(text: str) -> Threads:

@@ -143,7 +143,12 @@ class Reconfigured:
 class Tick:
     """Time has passed. One comes four times a second."""
 
-    output: object = None  # it differs whenever the command has written
+    progress: object = None  # it differs whenever the job has made any
+
+
+@dataclass
+class GotSomewhere:
+    """This attempt has done more than start."""
 
 
 @dataclass
@@ -290,7 +295,7 @@ class Gathered:
 _OfNodes = (
     Joined | Unstarted | GcsUp | Started | Lost | Disturbed | Resetting | Remarked | Answered | Demand | Delivered
 )
-_OfTheCommand = Reconfigured | CommandEnded | StacksShown | AttemptStopped
+_OfTheCommand = GotSomewhere | Reconfigured | CommandEnded | StacksShown | AttemptStopped
 _OfTheSize = AskedToGiveBack | Drained | Shrunk | JobSubmitted | JobOver
 Event = _OfNodes | _OfTheCommand | _OfTheSize | Came | Left | Stop | StopProgram | Gather | JobNews | Tick
 _OfAttempts = Run | RunOn | Warn | RequeueInGraceTime | Refuse | ShowStacks | StopAttempt | RunAgain

@@ -38,7 +38,7 @@ from rayrig._base.units import count, listed
 from rayrig._run.agent_spec import AgentSpec
 from rayrig._run.outcome import CUT_SHORT, SIGNAL_LAG, TERMINATED, Outcome
 from rayrig._run.phase import Phase
-from rayrig._run.record import ClusterRecord
+from rayrig._run.record import MOST_FRUITLESS, ClusterRecord
 from rayrig._transport.stdio.messages import Unstarted
 from rayrig._transport.tcp.messages import (
     Checked,
@@ -55,6 +55,7 @@ ANSWER_SECONDS = 30  # at the preflight, and to a health check
 _MOST_ALIKE = 3  # remarks, however many nodes make them
 _NEWS_SECONDS = 2  # for that of a death to reach us
 _PAUSE_SECONDS = 2  # after a start that has failed, so that one passing fault does not use up the restarts
+_UNLUCKY_AFTER = 600  # a quiet job that loses a node after this long may well have been at work
 _AFTERMATH_SECONDS = 120  # a command that fails this soon after a loss has failed of it
 
 
@@ -82,12 +83,14 @@ class Policy:
         self._last_loss: tuple[Failure, float] | None = None  # and when; at minus infinity it excuses no failure
         self._last_outcome: Outcome | None = None  # of the attempt that is being judged or replaced
         self._unanswered: set[Member] = set()  # in the health check
+        self.fruitless = spec.record.fruitless if spec.record else 0  # attempts in a row
+        self._fruitless_until = -math.inf  # a loss before then adds to those; at minus infinity, nothing does
         self._remarks = Counter[str]()
         self._has_a_queue = bool(spec.placement.scheduler_client)
 
     @property
     def may_run_again(self) -> bool:
-        return self.attempt <= self._settings.restarts
+        return self.attempt <= self._settings.restarts and self.fruitless < MOST_FRUITLESS
 
     @property
     def is_under_way(self) -> bool:
@@ -110,9 +113,8 @@ class Policy:
     def concluded(self, record: ClusterRecord, outcome: Outcome, now: float, *, was_signalled: bool) -> ClusterRecord:
         """The record with this last word, and with all that `recovery.decide` needs to know of it."""
         is_cancelled = self.is_cancelled(now, was_signalled=was_signalled)
-        return record.ended(
-            outcome, is_cancelled=is_cancelled, is_hung=self._cannot_restart_in_place and outcome.reason == "stalled"
-        )
+        is_hung = self._cannot_restart_in_place and outcome.reason == "stalled"
+        return record.ended(outcome, is_cancelled=is_cancelled, is_hung=is_hung, fruitless=self.fruitless)
 
     def decide(self, event: Event, now: float) -> list[Action]:
         actions = list(self._gatherings.decide(event, now))
@@ -196,8 +198,10 @@ class Policy:
             case JobNews():
                 self._has_a_queue &= event.is_a_batch_job
                 self.clock.hear(event)
-            case events.Tick(output):
-                yield from self._on_tick(output, now)
+            case events.GotSomewhere():
+                self._fruitless_until = -math.inf
+            case events.Tick(progress):
+                yield from self._on_tick(progress, now)
             case _:
                 yield from self._about_clients(event)
         yield from self._move_on(now)
@@ -229,6 +233,7 @@ class Policy:
         elif self.phase == Phase.START and not members.starting:
             self._enter(Phase.RUN, now, at_most=self._settings.start_timeout if self._spec.owned else math.inf)
             self.clock.start_running(now)
+            self._fruitless_until = now + _UNLUCKY_AFTER
             yield events.Run()
         elif self.phase == Phase.RECONFIGURE and not members.starting:
             self._enter(Phase.RUN, now, at_most=math.inf)
@@ -236,7 +241,7 @@ class Policy:
         elif self.phase == Phase.JUDGE and not self._unanswered:
             yield from self._close_health_check(now)
 
-    def _on_tick(self, output: object, now: float) -> Iterator[Action]:
+    def _on_tick(self, progress: object, now: float) -> Iterator[Action]:
         for action in self.clock.tick(now):
             if not isinstance(action, Outcome):
                 yield action
@@ -247,7 +252,7 @@ class Policy:
             else:
                 yield from self._cut_short(action, now)
         if self.phase == Phase.RUN:
-            yield from self._stall.judge(output, now)
+            yield from self._stall.judge(progress, now)
             yield from self.scale_down.tick(now, self.clock.ends_at)
         if now >= self._deadline:
             yield from self._time_out(now)
@@ -531,7 +536,16 @@ class Policy:
     def _is_time_left(self, outcome: Outcome, now: float) -> bool:
         return bool(self._last_outcome) and self.clock.has_time_for_another(outcome, now)
 
+    def _count_if_fruitless(self, outcome: Outcome, now: float) -> Iterator[Action]:
+        is_lost_early = outcome.reason == "node-lost" and now < self._fruitless_until
+        is_stalled = outcome.reason == "stalled" and self._fruitless_until > -math.inf
+        had_restarts, self.fruitless = self.may_run_again, self.fruitless + 1 if is_lost_early or is_stalled else 0
+        if had_restarts and not self.may_run_again:
+            yield events.Say(f"warning: {MOST_FRUITLESS} attempts in a row have made no progress, so none follows")
+
     def _cut_short(self, outcome: Outcome, now: float) -> Iterator[Action]:
+        if self.phase in (Phase.RUN, Phase.RECONFIGURE, Phase.JUDGE):
+            yield from self._count_if_fruitless(outcome, now)
         is_possible_here = self.phase not in (Phase.MEET, Phase.STOP, Phase.CHECK) and self.clock.has_time_for_another(
             outcome, now
         )

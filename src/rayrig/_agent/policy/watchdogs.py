@@ -22,19 +22,19 @@ _FAILING_SECONDS = 30
 
 
 class Stall:
-    """Ends a command that has written nothing for too long."""
+    """Ends a command that has made no progress for too long."""
 
     def __init__(self, limit: float | None, host: str) -> None:
         self._limit, self._host = limit or math.inf, host
-        self._output: object = None
+        self._progress: object = None
         self._silent_for, self._looked_at = 0.0, math.inf
 
-    def judge(self, output: object, now: float) -> Iterator[Action]:
+    def judge(self, progress: object, now: float) -> Iterator[Action]:
         # While the whole job is suspended there are no ticks, and that time does not count.
         passed, self._looked_at = min(max(0, now - self._looked_at), _LONGEST_TICK), now
-        self._silent_for, self._output = self._silent_for + passed if output == self._output else 0, output
+        self._silent_for, self._progress = self._silent_for + passed if progress == self._progress else 0, progress
         if self._silent_for >= self._limit:
-            cause, self._limit = f"the command has written nothing for {format_duration(self._limit)}", math.inf
+            cause, self._limit = f"the job has made no progress for {format_duration(self._limit)}", math.inf
             failure = Failure(phase="run", host=self._host, cause=cause, remedy="--stall sets that time.")
             yield ShowStacks(Outcome.of_failure(failure, "stalled"))
 

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from rayrig._agent.process.console import Console
 from rayrig._agent.process.head_step import HeadStep
+from rayrig._agent.process.news import News
+from rayrig._agent.process.notifier import Notifier
 from rayrig._agent.process.recorder import Recorder
 from rayrig._agent.process.signals import Signals
 from rayrig._agent.process.streams import Streams
@@ -73,8 +75,12 @@ class Agent:
         self.spec, self.settings, self.console, self.scratch = spec, spec.settings, console, scratch
         self.host = spec.label or host_name()
         self.started_at = steady_time()
-        self.children, self.streams = Children(), Streams()
+        self.children, self.streams = (
+            Children(),
+            Streams(News() if spec.settings.stall or spec.settings.restarts else None),
+        )
         self.signals = Signals(self._on_signal, self._pass_on, self._on_abandoned)
+        self.notifier = Notifier(spec, self.children.start, console.say, self.streams.tails)
         self.recorder = Recorder(spec.record, host_name()) if spec.record else None
         self.command: Child | None = None
         self.links: list[Link] = []

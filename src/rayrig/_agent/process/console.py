@@ -8,6 +8,7 @@ from rayrig._base import say
 from rayrig._base.host.output import Outlet
 from rayrig._base.model.failure import Failure
 from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.launch import NOTIFY
 from rayrig._transport.stdio.messages import Event, Order
 
 
@@ -37,9 +38,10 @@ class Console:
         self.relay(spec, streams, 1, 2)
 
     def relay(self, spec: AgentSpec, streams: Streams, *numbers: int) -> None:
-        """We stand before a file of the state folder, note the end of an exec session's output, and hear silence."""
+        """We stand before a file of the state folder, and read the output where its end or its news are wanted."""
         is_kept = spec.output != "shown"
-        is_wanted = is_kept or spec.role == "exec_session" or spec.settings.stall
-        relayed = [it for it in numbers if is_wanted and not os.isatty(it)]
+        is_wanted = is_kept or spec.role == "exec_session" or streams.news or NOTIFY in spec.settings.env
+        relayed = [it for it in numbers if (spec.settings.stall if os.isatty(it) else is_wanted)]
         for group in [relayed] if relayed == [1, 2] and os.path.sameopenfile(1, 2) else [[it] for it in relayed]:
-            streams.relay(Outlet(group[0], is_kept=is_kept).write, *group)
+            relay = streams.relay_as_a_terminal if os.isatty(group[0]) else streams.relay
+            relay(Outlet(group[0], is_kept=is_kept).write, *group)

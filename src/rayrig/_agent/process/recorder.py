@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import contextlib
+import os
 import time
 from typing import Any
 
@@ -10,10 +11,12 @@ from msgspec.structs import replace
 
 from rayrig._base.host import lineage
 from rayrig._base.host.threads import in_thread
+from rayrig._base.text import storable
 from rayrig._run import records, run_log
 from rayrig._run.outcome import Outcome
 from rayrig._run.record import ClusterRecord
 
+_ACCOUNTS = ("SLURM_JOB_ACCOUNT", "PBS_ACCOUNT", "LSB_PROJECT_NAME")
 _LOOK_SECONDS = 2
 _MOST_UNWRITTEN = 20_000  # entries of the log, while the state folder hangs
 
@@ -22,6 +25,8 @@ class Recorder:
     """Holds the latest record of the run and new entries of its log, and stores them soon after each change."""
 
     def __init__(self, record: ClusterRecord, host: str) -> None:
+        charged = next(filter(None, map(os.environ.get, _ACCOUNTS)), None)
+        record = replace(record, account=storable(charged) if charged else record.account)
         self.record = replace(
             record, state="starting", host=host, started_at=time.time(), supervisor=lineage.ourselves()
         )

@@ -8,9 +8,11 @@ import signal
 import struct
 import termios
 import time
+import tty
 from collections.abc import Callable
 from typing import Any
 
+from rayrig._agent.process.news import News
 from rayrig._base.host.output import CHUNK_BYTES
 from rayrig._base.host.processes import die_with_parent
 from rayrig._base.host.threads import in_thread
@@ -24,13 +26,14 @@ _MOST_IN_A_PIPE = 1 << 20
 class Streams:
     """The pipes or the terminal between the command and us, and the threads that copy through them."""
 
-    def __init__(self) -> None:
+    def __init__(self, news: News | None = None) -> None:
+        self.news = news
         self.tails: dict[int, bytearray] = {}  # the ends of what was relayed, by stream
         self._theirs: dict[int, int] = {}
         self._pumps: list[tuple[int, int, Write]] = []
         self._is_done, self._say_done = os.pipe()
         self._terminal: int | None = None
-        self._written, self._writing = 0, set[int]()
+        self._writing = set[int]()
 
     def feed(self) -> int:
         """Returns where to write the command's input."""
@@ -40,6 +43,14 @@ class Streams:
     def relay(self, write: Write, *streams: int) -> None:
         """Several streams through one pipe keep their order."""
         ours, theirs = os.pipe()
+        self._theirs |= dict.fromkeys(streams, theirs)
+        self._pumps.append((streams[0], ours, write))
+
+    def relay_as_a_terminal(self, write: Write, *streams: int) -> None:
+        """For streams of ours that are one. The command still has a terminal there, and the real one for its input."""
+        ours, theirs = os.openpty()
+        tty.setraw(theirs)
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, fcntl.ioctl(streams[0], termios.TIOCGWINSZ, bytes(8)))
         self._theirs |= dict.fromkeys(streams, theirs)
         self._pumps.append((streams[0], ours, write))
 
@@ -70,9 +81,13 @@ class Streams:
         return {**given, "close_fds": False, "preexec_fn": prepare}
 
     def activity(self) -> object:
-        """It differs whenever the command has written, or waits for our reader. A terminal keeps its own time."""
-        terminals = [os.fstat(stream).st_mtime for stream in (1, 2) if os.isatty(stream)]
-        return self._written, terminals, time.monotonic() if self._writing else None
+        """It differs whenever the command has written news, or waits for our reader."""
+        return self.news and self.news.pieces, time.monotonic() if self._writing else None
+
+    @property
+    def may_show_progress(self) -> bool:
+        """Whether this attempt has written anything that the last has not, for all that we can tell."""
+        return not (self.news and {1, 2} <= {*self._theirs}) or self.news.is_unlike_earlier_attempts
 
     async def pump(self, *, for_several_commands: bool = False) -> None:
         """From the command's start until all that it wrote has been passed on."""
@@ -94,7 +109,10 @@ class Streams:
                 left -= len(data) if self._is_done in ready else 0
                 tail += data
                 del tail[:-TAIL_BYTES]
+                if self.news:
+                    self.news.read(data)
                 self._writing.add(stream)
-                write(data)
-                self._writing.discard(stream)
-                self._written += 1
+                try:
+                    write(data)
+                finally:
+                    self._writing.discard(stream)

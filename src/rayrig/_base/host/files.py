@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import stat
 import tempfile
 from pathlib import Path
@@ -133,3 +134,7 @@ def tail(path: Path, size: int) -> bytes:
 def last_lines(data: bytes, lines: int = 8) -> str:
     kept = [line[:500] for line in data.decode(errors="replace").splitlines() if line.strip()]
     return "\n".join(kept[-lines:])
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^\w.#@-]|^\.", "_", text)[:200] or "_"

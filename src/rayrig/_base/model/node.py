@@ -45,6 +45,7 @@ class NodeSpec:
     preload: tuple[str, ...] = ()
     memory_limit: MemoryLimit | None = None
     watch_idleness: bool = False  # which takes a question to every node
+    count_tasks_every: float | None = None  # seconds; so does this
     max_nodes: int = 0
     one_more: dict[str, float] = field(default_factory=dict)  # the resources of a node that would be added
     start_concurrency: int = 1
@@ -180,6 +181,7 @@ class Demand:
     pending: tuple[Pending, ...] = ()
     stuck: dict[str, Pending] = field(default_factory=dict)  # by JOB/PROGRAM: the request that blocks that driver
     busy: bool = False
+    task_rounds: int = 0  # in how many of its counts it has found that more of the program's tasks had finished
     has_heard: bool = False  # Ray Train, of our notice
     dead_nodes: tuple[str, ...] = ()
     reserved_gpus: dict[str, float] = field(default_factory=dict)  # by node id

@@ -1,9 +1,11 @@
 """GPU use summed over time: the lines of the sample file, and the arithmetic on them."""
 
 import math
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from rayrig._base.model.status import GpuUse, Hours
 
@@ -12,6 +14,7 @@ OTHER_HOLDERS = "others"
 _MOST_HOLDERS = 32
 
 Seconds = Annotated[float, Meta(ge=0, le=1e11)]
+Stage = Literal["starting", "hung", "between_attempts"]  # in which GPUs are held and no work is done
 
 
 class Share(Struct, array_like=True):
@@ -73,8 +76,20 @@ class Tally(Struct, array_like=True):
             rounded.holders[label] = Share(round(share.reserved, 2), round(share.used, 2), round(share.idle, 2))
         return rounded
 
-    def hours(self, unclaimed: float) -> Hours:
+    def without_work(self, part: float) -> "Tally":
+        """The same, with that part of its busy time taken for idle."""
+        shares = {
+            label: Share(it.reserved, it.used * (1 - part), it.idle + it.used * part)
+            for label, it in self.holders.items()
+        }
+        idle = self.idle + self.used * part
+        return replace(self, busy=self.busy * (1 - part), used=self.used * (1 - part), idle=idle, holders=shares)
+
+    def hours(self, unclaimed: float, lost: Mapping[str, float] = {}) -> Hours:
+        """`lost` has GPU-seconds by stage."""
         return Hours(
+            **{stage: lost.get(stage, 0) / 3600 for stage in get_args(Stage)},
+            working=max(0.0, self.held - sum(lost.values())) / 3600,
             held=self.held / 3600,
             reserved=(self.reserved + unclaimed) / 3600,
             measured=self.measured / 3600,
@@ -87,6 +102,7 @@ class Begin(Struct, tag="rayrig-samples", tag_field="line", kw_only=True):
 
     version: int = SAMPLES_VERSION
     cluster: str
+    command: tuple[str, ...] = ()
 
 
 class SampledGpu(Struct, frozen=True, kw_only=True):
@@ -115,13 +131,27 @@ class Period(Struct, tag="period", tag_field="line", kw_only=True):
     gpus: list[Tally]
     unclaimed: Seconds = 0.0
     avoidable: dict[str, Seconds] = {}  # the GPU-seconds that each flag would have spared
+    lost: dict[Stage, Seconds] = {}
+
+
+class Hang(Struct, tag="hang", tag_field="line", kw_only=True):
+    """A correction to earlier periods, since a hang is known as one only after a while: this GPU did no work."""
+
+    host: str
+    gpu: int  # its index
+    start: Seconds
+    end: Seconds
 
 
 class End(Struct, tag="end", tag_field="line"):
-    """The last line of a sample file, which is missing after a crash."""
+    """The end of an attempt, and so the last line of a sample file unless the run has crashed."""
+
+    at: Seconds = 0.0
+    outcome: str = ""
+    went_wrong: bool = False
 
 
-SampleLine = Begin | NodeSeen | Period | End
+SampleLine = Begin | NodeSeen | Period | Hang | End
 
 
 def format_hours(hours: float) -> str:
@@ -142,3 +172,13 @@ def describe_hours(hours: Hours) -> str:
         busy = f"{format_hours(hours.busy)} busy ({share(hours.busy, hours.held)})"
     reserved = f"{format_hours(hours.reserved)} reserved ({share(hours.reserved, hours.held)})"
     return f"GPU-hours: {format_hours(hours.held)} held, {reserved}, {busy}"
+
+
+def stages_of(hours: Hours) -> dict[str, float]:
+    """Those that have taken any time, by their names for people."""
+    parts = {name: getattr(hours, name) for name in ("starting", "working", "hung", "between_attempts")}
+    return {name.replace("_", " "): it for name, it in parts.items() if it}
+
+
+def describe_stages(hours: Hours) -> str:
+    return ", ".join(f"{format_hours(it)} {name}" for name, it in stages_of(hours).items())

@@ -5,19 +5,12 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
+from rayrig._base.model.frames import Frame
 from rayrig._base.model.status import GpuUse, NodeStatus
 from rayrig._base.text import printable
 from rayrig._base.units import count, listed
 
 _MOST_GROUPS, _MOST_NAMED = 20, 8
-
-
-class Frame(Struct, frozen=True):
-    """One call in a Python stack."""
-
-    file: str
-    line: int
-    function: str
 
 
 class Stack(Struct, frozen=True, kw_only=True):
@@ -27,6 +20,7 @@ class Stack(Struct, frozen=True, kw_only=True):
     pid: int
     name: str  # a worker's task or actor, or a command line
     is_worker: bool
+    rank: int | None = None
     threads: tuple[tuple[Frame, ...], ...] = ()  # those in the user's code or its libraries, each outermost call first
     problem: str | None = None  # why there are none
 
@@ -55,7 +49,8 @@ def _lines_of(group: list[Stack], held: dict[tuple[str, int], list[GpuUse]]) -> 
     yield f"{who}, {first.problem or ('here' if first.threads else 'waiting in Ray')}:"
     for stack in sorted(group, key=lambda it: (it.host, it.pid) not in held)[:_MOST_NAMED]:
         gpus = (f"GPU {gpu.index} {_use(gpu)}" for gpu in held.get((stack.host, stack.pid), ()))
-        yield ", ".join([f"  {stack.host} pid {stack.pid} {stack.name}", *gpus])
+        rank = [] if stack.rank is None else [f"rank {stack.rank}"]
+        yield ", ".join([f"  {stack.host} pid {stack.pid} {stack.name}", *rank, *gpus])
     if group[_MOST_NAMED:]:
         yield f"  and {len(group) - _MOST_NAMED} more"
     for number, thread in enumerate(first.threads):

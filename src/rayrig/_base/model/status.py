@@ -6,8 +6,9 @@ from msgspec import Struct
 
 from rayrig._base.model.node import Pending
 
-# Reserved and not working; working and not reserved; used by a process that does not hold it.
-Flag = Literal["idle", "unreserved", "intruder"]
+# Reserved and not working; working and not reserved; used by a process that does not hold it; held by a rank
+# that the others keep waiting for.
+Flag = Literal["idle", "unreserved", "intruder", "slow"]
 
 
 class Holder(Struct, frozen=True, kw_only=True):
@@ -17,10 +18,11 @@ class Holder(Struct, frozen=True, kw_only=True):
     name: str
     pid: int
     fraction: float
+    rank: int | None = None
 
     @property
     def label(self) -> str:
-        return f"{self.kind} {self.name}"
+        return f"{self.kind} {self.name}" + ("" if self.rank is None else f", rank {self.rank}")
 
 
 class GpuProcess(Struct, frozen=True, kw_only=True):
@@ -56,6 +58,15 @@ class GpuUse(Struct, frozen=True, kw_only=True):
         return "pretend " * self.pretend + self.model
 
 
+class RankStatus(Struct, frozen=True, kw_only=True):
+    """One rank of a PyTorch job."""
+
+    rank: int
+    pid: int
+    collectives: int  # that it has entered
+    state: Literal["working", "slow", "waiting", "awaited"] = "working"
+
+
 class NodeStatus(Struct, frozen=True, kw_only=True):
     """One node's size, and the use of its GPUs."""
 
@@ -63,6 +74,9 @@ class NodeStatus(Struct, frozen=True, kw_only=True):
     address: str
     cpus: int
     memory: int
+    cpu_percent: int | None = None  # of the cores that it may use, whoever keeps them busy
+    memory_used: int | None = None
+    ranks: tuple[RankStatus, ...] = ()
     job: str | None = None  # the scheduler's, that holds it
     gpus: tuple[GpuUse, ...] = ()
     unclaimed: float = 0.0  # GPUs that Ray has reserved and no worker holds, as in an empty placement group
@@ -79,12 +93,20 @@ class TypeTotal(Struct, frozen=True, kw_only=True):
 
 
 class Hours(Struct, frozen=True, kw_only=True):
-    """GPU-hours so far. `busy` is out of `measured`."""
+    """GPU-hours so far. `busy` is out of `measured`, and the last four add up to `held`."""
 
     held: float = 0.0
     reserved: float = 0.0
     measured: float = 0.0
     busy: float | None = None
+    starting: float = 0.0
+    working: float = 0.0
+    hung: float = 0.0
+    between_attempts: float = 0.0
+
+    def plus(self, other: "Hours", times: float = 1) -> "Hours":
+        pairs = ((name, getattr(self, name), getattr(other, name)) for name in self.__struct_fields__)
+        return Hours(**{name: ours if its is None else (ours or 0) + times * its for name, ours, its in pairs})
 
 
 class ClusterStatus(Struct, frozen=True, kw_only=True):

@@ -28,6 +28,7 @@ class Waste:
         self._start, self._end = math.inf, 0.0
         self._most_in_use = 0  # on one node at a time
         self._is_measured = True
+        self.is_beside_the_point = False  # the run has stalled or failed, and no flag would have helped with that
 
     def add(self, period: Period) -> None:
         if not (held := sum(gpu.held for gpu in period.gpus)):
@@ -47,7 +48,7 @@ class Waste:
             savings[f"--gpus {self._most_in_use}"] = self._held - self._most_in_use * self._node_seconds
         flag, seconds = max(savings.items(), key=lambda it: it[1], default=("", 0.0))
         is_worth_a_word = seconds > _SMALLEST_SHARE * self._held and self._end - self._start >= _SHORTEST_RUN
-        return Saving(flag, seconds / 3600) if is_worth_a_word else None
+        return Saving(flag, seconds / 3600) if is_worth_a_word and not self.is_beside_the_point else None
 
 
 def describe_thrift(given_back: int, saving: Saving | None) -> list[str]:

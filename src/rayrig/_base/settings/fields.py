@@ -137,8 +137,14 @@ class Settings(AzureMLSettings):
     stall: float | None = option(
         _DURATION,
         TIME,
-        "When the command has written nothing for this long, show where it is stuck, and end it.",
+        "When the job has made no progress for this long, show where it is stuck, and end it.",
         scope=Scope(verbs=("run",)),
+    )
+    notify: str | None = option(
+        kinds.text("COMMAND"),
+        TIME,
+        "A shell command to run on a hang, a restart and the end. It gets the event as JSON on stdin.",
+        scope=_HEAD,
     )
     start_timeout: float = option(_SECONDS, TIME, "How long nodes may take to start. Default: 300.", 300.0)
     wait_for_resources: bool = option(

@@ -25,25 +25,32 @@ class Activity:
     def __init__(self, gcs_client: Any) -> None:
         self._gcs = gcs_client
         self._tasks_run: dict[bytes, int] = {}  # by worker
+        self._finished: dict[bytes, int] = {}
         self._beats: dict[bytes, tuple[float, float]] = {}  # by waiter: its last, and when we first saw that
         self._is_asking = False
 
     def is_working(self) -> bool:
         """Whether a Ray job, or a task that reserves nothing, runs or has run since the last call."""
-        from ray._private.internal_api import node_stats
-
         jobs = (self._gcs.internal_kv_get(key, _JOBS[1], 10) for key in self._gcs.internal_kv_keys(*_JOBS, 10))
         if any(json.loads(job)["status"] in ("PENDING", "RUNNING") for job in jobs if job):
             return True
         tidying = {
             actor.actor_id for actor in self._actors() if _is_a_librarys(actor)
         }  # these call themselves for ever
-        nodes = [node for node in self._tables.get_node_table() if node["Alive"]]
-        replies = (node_stats(node["NodeManagerAddress"], node["NodeManagerPort"], False) for node in nodes)
-        workers = [worker for reply in replies for worker in reply.core_workers_stats if worker.actor_id not in tidying]
+        workers = [it for it in self._workers() if it.actor_id not in tidying]
         before, self._tasks_run = self._tasks_run, {it.worker_id: it.num_executed_tasks for it in workers}
         has_run = any(number > before.get(worker, 0) for worker, number in self._tasks_run.items())
         return has_run or any(worker.num_running_tasks or worker.num_pending_tasks for worker in workers)
+
+    def has_finished_tasks(self) -> bool:
+        """Whether any of the program's own have finished since the last call. A GPU task's worker ends with it."""
+        pollers = {it.actor_id for it in self._actors() if _is_polled(it)}
+        before, self._finished = self._finished, {}
+        for it in (it for it in self._workers() if it.actor_id not in pollers and it.num_executed_tasks):
+            is_an_actor = bool(it.actor_id.strip(b"\xff"))  # whose making has counted as a task
+            self._finished[it.worker_id] = max(0, it.num_executed_tasks - it.num_running_tasks - is_an_actor)
+        has_retired = bool(before.keys() - self._finished.keys())
+        return has_retired or any(number > before.get(worker, 0) for worker, number in self._finished.items())
 
     def has_had_jobs(self) -> bool:
         return bool(self._gcs.internal_kv_keys(*_JOBS, 10))
@@ -84,6 +91,13 @@ class Activity:
         tables = GlobalStateAccessor(options)
         tables.connect()
         return tables
+
+    def _workers(self) -> list[Any]:
+        from ray._private.internal_api import node_stats
+
+        nodes = [node for node in self._tables.get_node_table() if node["Alive"]]
+        replies = (node_stats(node["NodeManagerAddress"], node["NodeManagerPort"], False) for node in nodes)
+        return [worker for reply in replies for worker in reply.core_workers_stats]
 
     def _actors(self) -> list[Any]:
         from ray.core.generated.gcs_pb2 import ActorTableData
@@ -145,6 +159,13 @@ def _is_a_librarys(actor: Any) -> bool:
     """Data and Train keep their accounts in detached actors."""
     module = actor.function_descriptor.python_function_descriptor.module_name
     return bool(actor.is_detached and re.match(r"ray\.(data|train)\.", module))
+
+
+def _is_polled(actor: Any) -> bool:
+    """Ray's libraries call their actors for health and statistics, hang or no hang. But these two do real work."""
+    made_of = actor.function_descriptor.python_function_descriptor
+    is_a_librarys = re.match(r"ray\.(data|train|serve|dashboard)\.", made_of.module_name)
+    return bool(is_a_librarys and not re.search("MapWorker|SynchronizationActor", made_of.class_name))
 
 
 def _request(resources: Mapping[str, float], message: Any) -> Request:

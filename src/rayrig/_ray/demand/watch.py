@@ -37,6 +37,7 @@ class Watch:
         self._listed: set[str] = set()
         self._has_given_notice = False
         self._max_nodes = spec.max_nodes
+        self._counted_at, self._task_rounds = 0.0, 0
 
     def run(self) -> None:
         while True:
@@ -85,7 +86,10 @@ class Watch:
             self._send(Remark(f"error: {variables.outside_its_tasks(image)}" if image else _UNADAPTED.format(pid)))
         stuck = activity.stuck_programs(nodes, is_any_impossible=any(it.impossible for it in wanted.pending))
         is_busy = wanted.busy or (self._spec.watch_idleness and activity.is_working())
-        return dataclasses.replace(wanted, stuck=stuck, busy=is_busy)
+        if self._spec.count_tasks_every and time.monotonic() - self._counted_at >= self._spec.count_tasks_every:
+            self._counted_at = time.monotonic()
+            self._task_rounds += activity.has_finished_tasks()
+        return dataclasses.replace(wanted, stuck=stuck, busy=is_busy, task_rounds=self._task_rounds)
 
     def _list_for_prometheus(self, alive: set[str]) -> None:
         """Ray leaves that to the dashboard, which we start only when it is used."""

@@ -31,6 +31,7 @@ ADAPTATIONS = {
     "ray.train.v2._internal.execution.preemption": ["notice.tell_train"],
     "ray.tune.experimental.output": ["tune.report_only_news"],
     "ray.tune.trainable.trainable": ["tune.name_trials"],
+    "torch.distributed.distributed_c10d": ["ranks.watch_groups"],
     "verl.workers.rollout.vllm_rollout.bucketed_weight_transfer": ["verl.keep_sockets_private"],
 }
 

@@ -47,6 +47,11 @@ class ThisNode(NamedTuple):
         return os.path.join(self.folder, "stacks")
 
     @property
+    def ranks(self) -> str:
+        """And for how far each of PyTorch's ranks has got."""
+        return os.path.join(self.folder, "ranks")
+
+    @property
     def init_socket(self) -> str:
         return init_socket_in(self.folder)
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from rayrig._base.model.failure import Failure
 from rayrig._base.model.gpu import Gpu
 from rayrig._base.model.placement import Grant
+from rayrig._base.model.ranks import Rank
 from rayrig._base.model.ray_config import RayConfig
 from rayrig._base.model.stacks import Stack
 from rayrig._base.model.status import ClusterStatus, GpuUse, NodeStatus
@@ -86,6 +87,8 @@ class Report(Struct, tag=True):
     """A node's latest status."""
 
     status: NodeStatus
+    ranks: tuple[Rank, ...] = ()
+    effort: int = 0  # it grows while files are being saved or kernels compiled
 
 
 class Trouble(Struct, tag=True):

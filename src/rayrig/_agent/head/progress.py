@@ -1,0 +1,84 @@
+"""The head's watch on the work itself: all signs of progress in one place, and a word when ranks stand still."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+
+from rayrig._agent.policy.ranks import Ranks, Seen, Standstill
+from rayrig._agent.process.agent import Agent
+from rayrig._base.host.steady import steady_time
+from rayrig._base.model.failure import Failure
+from rayrig._base.model.node import Demand
+from rayrig._run.outcome import Outcome
+from rayrig._run.run_log import Entry
+from rayrig._transport.tcp.messages import Report, Stacks
+
+_MOST_WARNINGS = 10  # in one attempt
+_REPORT_SECONDS = 1.6  # for every node's next one
+_AT_THE_START = 2  # rounds of collectives, which setting up a model takes
+
+
+class Progress:
+    """One attempt's progress. Collectives, finished tasks, saves, compiles and new output all count."""
+
+    def __init__(self, agent: Agent, attempt: int, gather_stacks: Callable[[], Awaitable[Stacks]]) -> None:
+        self._agent, self._attempt, self._gather_stacks = agent, attempt, gather_stacks
+        self.ranks = Ranks()
+        self._efforts: dict[str, int] = {}  # by node
+        self._task_rounds = self._other_work = self._rank_count = 0
+        self._told: set[str] = set()
+        self._judged_at = 0.0
+
+    @property
+    def mark(self) -> object:
+        """It differs whenever there has been any."""
+        return self.ranks.advances, self._other_work, self._agent.streams.activity()
+
+    @property
+    def has_got_somewhere(self) -> bool:
+        has_stepped = self.ranks.advances > _AT_THE_START * self._rank_count
+        return has_stepped or bool(self._other_work) or self._agent.streams.may_show_progress
+
+    def hear_node(self, name: str, report: Report) -> None:
+        self._other_work += report.effort > self._efforts.get(name, 0)
+        self._efforts[name] = report.effort or self._efforts.get(name, 0)
+        if new := self.ranks.hear(name, report.ranks):
+            self._rank_count += len(new)
+            self._log(new)
+
+    def hear_ray(self, demand: Demand) -> None:
+        self._other_work += demand.task_rounds > self._task_rounds
+        self._task_rounds = demand.task_rounds or self._task_rounds
+
+    def tick(self) -> None:
+        if (now := steady_time()) - self._judged_at >= 1:
+            self._judged_at = now
+            for standstill in self.ranks.tick(now):
+                if len(self._told) < _MOST_WARNINGS:
+                    self._agent.in_background(self._warn_of(standstill))
+
+    async def explained(self, outcome: Outcome) -> Outcome:
+        """A command's failure, with the rank that has failed first."""
+        if outcome.reason != "failed" or not self.ranks:
+            return outcome
+        ended_at = time.time()
+        await asyncio.sleep(_REPORT_SECONDS)
+        if self._agent.was_signalled or not (found := self.ranks.first_to_fail(ended_at)):
+            return outcome
+        return outcome._replace(failure=Failure(phase="run", host=found[0], cause=found[1], status=outcome.status))
+
+    async def _warn_of(self, standstill: Standstill) -> None:
+        """Once for each rank and place, since a long save comes again and again."""
+        text, place = standstill.told((await self._gather_stacks()).stacks if standstill.awaited else ())
+        if place not in self._told and not self._agent.is_ending:
+            self._told.add(place)
+            self._agent.console.say(f"warning: {text}")
+            self._agent.notifier.tell("hang", self._attempt, f"may be hung: {text}")
+            if self._agent.recorder:
+                self._agent.recorder.log(Entry(kind="Standstill", text=text))
+
+    def _log(self, new: Sequence[Seen]) -> None:
+        """For `logs --rank`."""
+        workers = [[it.rank.rank, it.host, it.rank.worker] for it in new]
+        if self._agent.recorder:
+            self._agent.recorder.log(Entry(kind="Ranks", details={"attempt": self._attempt, "workers": workers}))
