@@ -1,5 +1,7 @@
 import site
 
+import pytest
+
 
 def test_a_module_that_cannot_be_imported_is_refused(run):
     script = run("rayrig run --preload no_such_module -- echo ran")
@@ -64,3 +66,18 @@ def test_a_program_that_fails_of_its_fork_servers_death_runs_again(run, tmp_path
     )
     script = run("rayrig run --restarts 1 -- python job.py").succeeds()
     assert script.results() == [1, 2] and "cut short" in script.err and "forks Ray's workers" in script.err
+
+
+@pytest.mark.parametrize(
+    "effect", ["threading.Thread(target=time.sleep, args=[99], daemon=True).start()", "log = open('log', 'a')"]
+)
+def test_an_import_that_forks_would_share_is_done_by_each_worker_before_it_joins(run, tmp_path, effect):
+    (tmp_path / "torch.py").write_text(
+        f"import os, threading, time, ray\n{effect}\nPID, HAD_JOINED = os.getpid(), ray.is_initialized()\n"
+        "class Tensor: pass\n"
+    )
+    look = "ray.remote(max_calls=1)(lambda: [torch.PID == os.getpid(), torch.HAD_JOINED])"
+    (tmp_path / "job.py").write_text(
+        f"import json, os, ray, torch\nprint('RESULT', json.dumps(ray.get({look}.remote())))"
+    )
+    assert run("rayrig run -- python job.py").result() == [True, False]

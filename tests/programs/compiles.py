@@ -7,6 +7,8 @@ import time
 import ray
 import torch
 
+os.environ["COMPILER_PATH"] = "/usr/bin"  # the lab has a command of its own that is called `as`
+
 
 @ray.remote
 def first_step():

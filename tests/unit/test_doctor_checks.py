@@ -274,3 +274,29 @@ n1:1:2 [0] NCCL INFO Channel 00/0 : 7[de000] -> 8[c1000] [send] via NET/{}/2/GDR
     judged = [(tcp, True), (tcp, False), (plugin, True)]
     found = [[it.id for it in transports.judge("nccl", used, is_on_slingshot=on)] for used, on in judged]
     assert found == [["all-reduce-over-tcp"], [], []]
+
+
+@pytest.mark.parametrize(
+    ("library", "environ", "is_lost"),
+    [
+        ("old", {}, True),
+        ("_dump_fr_trace_json", {}, False),
+        ("_dump_fr_trace_json", {"TORCH_FR_BUFFER_SIZE": "0"}, True),
+    ],
+)
+def test_a_flight_recorder_that_is_missing_or_off(machine, tmp_path, monkeypatch, library, environ, is_lost):
+    put(doctor_packages.torch(tmp_path / "site") / "lib/libtorch_python.so", library)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.delitem(sys.modules, "torch", raising=False)
+    assert (
+        "torch-recorder" in found([pytorch.flight_recorder], machine(environ, torch=TorchBuild("2.2", None)))
+    ) == is_lost
+
+
+@pytest.mark.parametrize(
+    ("source", "said"),
+    [("", "Workers inherit PyTorch"), ("import threading; threading.Timer(99, id).start()", "ahead of its task")],
+)
+def test_the_doctor_says_how_workers_get_pytorch(tmp_path, source, said):
+    doctor_packages.torch(tmp_path, first=source)
+    assert said in subprocess.run(["rayrig", "doctor", "--wait", "60"], capture_output=True, text=True).stdout

@@ -1,4 +1,4 @@
-"""Which tasks may inherit PyTorch. An empty module plays it."""
+"""Which tasks may inherit which libraries. Empty modules play those."""
 
 import sys
 
@@ -11,6 +11,7 @@ MODULES = {
     "torch": "class Module: pass",
     "plain_model": '"""A model."""\nfrom __future__ import annotations\nimport os\nimport torch\ndef f(): pass',
     "configuring": "import os\nos.environ.get('X')\nimport torch\ndef f(): pass",
+    "pandas": "",
     "outer": "import plain_model\ndef f(): pass",
 }
 
@@ -53,9 +54,18 @@ def define(tmp_path, monkeypatch):
     ],
 )
 def test_only_imports_may_come_before_it(define, script, inherits):
-    names = define(script)
+    names = define(f"import torch as _\n{script}")
     remote, arguments = ray.remote(names["task"]), names.get("arguments", [1, "a"])
     if isinstance(names["task"], type):
-        assert pools.is_first_in_an_actor(remote.__ray_metadata__, arguments) == inherits
+        assert ("torch" in pools.first_in_an_actor(remote.__ray_metadata__, arguments)) == inherits
     else:
-        assert pools.is_first_in_a_task(remote, arguments) == inherits
+        assert ("torch" in pools.first_in_a_task(remote, arguments)) == inherits
+
+
+def test_libraries_come_in_their_order_up_to_the_first_other_code(define):
+    script = "import pandas, torch, configuring\ndef task():\n  import {}"
+    traces = (
+        pools.first_in_a_task(ray.remote(define(script.format(it))["task"]), [])
+        for it in ("pandas, torch", "torch, configuring, pandas")
+    )
+    assert [[*filter(None, it)] for it in traces] == [["pandas", "torch"], ["torch"]]

@@ -43,3 +43,12 @@ def test_only_what_imports_pytorch_first_inherits_it(run, tmp_path):
     (tmp_path / "job.py").write_text(textwrap.dedent(JOB))
     assert run("rayrig run --cpus 4 -- python job.py").result() == [True, 2.0, False, True]
     assert (tmp_path / "train").read_text() == "True"
+
+
+def test_each_inherited_library_gives_what_a_plain_worker_would(run):
+    forked, plain = (
+        run(f"rayrig run --cpus 4 {it} -- python $P/library_traits.py").result() for it in ("", "--no-fork")
+    )
+    assert [kind for kind, worker in forked.items() if not worker.pop("is_warm")] == []
+    assert not any(worker.pop("is_warm") for worker in plain.values())
+    assert forked == plain

@@ -60,6 +60,13 @@ def _facts(machine: Machine) -> Iterator[str]:
     torch = machine.torch and machine.torch.version
     versions = {"Python": platform.python_version(), "Ray": ray_version(), "PyTorch": torch}
     yield ", ".join(f"{name} {version}" for name, version in versions.items() if version)
+    if (probe := machine.probes.get("torch")) and probe.starts_threads is not None and machine.settings.fork:
+        if probe.starts_a_runtime:
+            yield "Each worker imports PyTorch when its task does, since that import starts a GPU runtime"
+        elif probe.starts_threads:
+            yield "Each worker imports PyTorch ahead of its task, since that import starts a thread, which no fork has"
+        else:
+            yield "Workers inherit PyTorch, since its import leaves nothing that forks would share"
 
 
 def _unfinished(machine: Machine) -> Iterator[str]:

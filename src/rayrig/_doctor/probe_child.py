@@ -1,5 +1,6 @@
 """probe_child.py MODULE SECONDS: import it, and print what is learnt as lines of JSON. It may crash or hang."""
 
+import glob
 import importlib
 import importlib.util
 import json
@@ -9,6 +10,7 @@ import re
 import signal
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
 _TARGET = rb"gfx[0-9a-f-]+(?:generic)?(?::[a-z]+[+-])*"
@@ -21,6 +23,12 @@ def ray_facts(ray: Any) -> dict[str, Any]:
 
 
 def torch_facts(torch: Any) -> dict[str, Any]:
+    handles = (os.path.realpath(it) for it in glob.glob("/proc/self/fd/*"))
+    names = [Path(it).read_text() for it in glob.glob("/proc/self/task/*/comm")]
+    tell(
+        starts_a_runtime=any(it.startswith(("/dev/kfd", "/dev/nvidia", "/dev/dri/")) for it in handles),
+        starts_threads=sum(not it.startswith("jemalloc") for it in names) > 1,
+    )
     if not torch.version.hip:
         return {}
     ask_targets = getattr(getattr(torch, "_C", None), "_cuda_getArchFlags", None)  # needs no GPU
@@ -57,6 +65,8 @@ def tell(**facts: object) -> None:
 def main(name: str) -> None:
     if name == "torch" and (targets := built_in_targets()):
         tell(targets=targets)
+    if name == "torch":  # as a fork server imports it
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
     sys.addaudithook(lambda event, arguments: tell(at=arguments[0]) if event == "import" else None)
     try:
         module = importlib.import_module(name)

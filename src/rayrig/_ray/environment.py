@@ -104,7 +104,7 @@ def for_import(environ: Mapping[str, str], folder: Path, python: Python, *, node
         "RAY_API_SERVER_ADDRESS": None,
         # Those of a cluster that we are started in.
         **dict.fromkeys((this_node.VARIABLE, this_node.COMMAND, job.ENTERED, job.SUBMITTED, job.IN_PLACE_OF)),
-        **dict.fromkeys((forking.SERVERS, forking.PRELOAD, forking.TORCH)),
+        **dict.fromkeys((forking.SERVERS, forking.PRELOAD, forking.INHERITED)),
     }
 
 

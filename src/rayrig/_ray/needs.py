@@ -32,7 +32,7 @@ NOTICE = "giving Ray Train notice"
 HTTP_GUARD = "keeping other users from Ray's HTTP servers"
 PACKAGES = "telling a task's files from its working_dir"
 STORAGE = "checking the default storage_path"
-WARM_TRAIN = "giving Train's workers PyTorch"
+WARM_TRAIN = "giving Train's workers their libraries"
 TUNE_NAMES = "naming Tune's trials"
 DEBUGGER = "keeping other users from a breakpoint"
 
@@ -142,7 +142,10 @@ NEEDS = {
     HTTP_GUARD: ("ray.dashboard.modules.job.job_head:JobAgentSubmissionClient",),
     PACKAGES: ("ray._private.runtime_env.packaging:download_and_unpack_package",),
     STORAGE: ("ray.tune.execution.tune_controller:TuneController(storage)",),
-    WARM_TRAIN: ("ray.train.v2._internal.execution.worker_group.worker_group:WorkerGroup._create_workers",),
+    WARM_TRAIN: (
+        "ray.train.v2._internal.execution.worker_group.worker_group:WorkerGroup._create_workers",
+        "ray.train.v2._internal.util:ObjectRefWrapper",
+    ),
     TUNE_NAMES: ("ray.tune.trainable.trainable:Trainable.reset",),
     DEBUGGER: ("ray.util.rpdb:_RemotePdb.listen",),
 }

@@ -34,7 +34,7 @@ class RankNotes:
             with passed_over(OSError, msgspec.DecodeError):
                 rank = msgspec.json.decode(files.tail(path := self._folder / str(pid), MIB), type=Rank)
                 if not lineage.living(pid):
-                    self._gone_at.setdefault(pid, path.stat().st_mtime)
+                    self._gone_at.setdefault(pid, time.time())
                 if pid not in self._workers:
                     self._workers[pid] = next(filter(_is_a_worker, lineage.ancestry(pid)), pid)
                 found.append(replace(rank, pid=pid, worker=self._workers[pid], gone_at=self._gone_at.get(pid)))
@@ -44,7 +44,7 @@ class RankNotes:
         return found
 
     def watch(self, ranks: Sequence[Rank]) -> None:
-        """On the event loop. A kernel before 5.3 leaves us with the time of a rank's last note."""
+        """On the event loop. A kernel before 5.3 leaves us with the time at which we notice."""
         loop = asyncio.get_running_loop()
 
         def note_the_end(pid: int, handle: int) -> None:

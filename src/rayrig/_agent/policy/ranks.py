@@ -153,7 +153,9 @@ class Ranks:
 
 def _standstill_in(world: list[Seen]) -> Standstill | None:
     """Ranks may wait in a chain of groups. We look for its end: a member of an awaited group that waits in none."""
-    waiting = [it for it in world if it.rank.awaits and it.rank.is_at_work and it.still_for >= HUNG_AFTER]
+    waiting = [it for it in world if it.rank.awaits and it.rank.is_at_work]
+    if not any(it.still_for >= HUNG_AFTER for it in waiting):
+        return None
     by_number = {it.rank.rank: it for it in sorted(world, key=lambda it: it.rank.is_at_work)}  # a port may be used anew
     calls = [call for call, _ in Counter(call for it in waiting for call in it.rank.awaits).most_common()]
 
@@ -163,8 +165,8 @@ def _standstill_in(world: list[Seen]) -> Standstill | None:
 
     at_the_end = ((call, [it for it in absent(call) if not it.rank.awaits or it.rank.gone_at]) for call in calls)
     in_a_circle = ((call, absent(call)) for call in calls)
-    call, awaited = next((it for it in itertools.chain(at_the_end, in_a_circle) if it[1]), (calls and calls[0], []))
-    return Standstill(call, waiting, awaited) if call else None
+    call, awaited = next((it for it in itertools.chain(at_the_end, in_a_circle) if it[1]), (calls[0], []))
+    return Standstill(call, waiting, awaited)
 
 
 def _flag_the_slow(world: list[Seen]) -> None:

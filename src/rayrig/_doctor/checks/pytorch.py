@@ -1,15 +1,19 @@
 """Whether the installed PyTorch can use these GPUs, and counts them rightly."""
 
+import importlib.util
+import mmap
 import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 
 from rayrig._base.model.gpu import CUDA, HIP, ROCR
 from rayrig._base.units import count
 from rayrig._doctor.checks.masks import one_mask, seen_by_hip
 from rayrig._doctor.finding import Finding, listed
 from rayrig._doctor.machine import PIP, Machine, release
+from rayrig._ray.hooks.ranks import DUMPS
 
 _BUILDS = {None: "the CPU only", "amd": "AMD's ROCm", "nvidia": "NVIDIA's CUDA"}
 _FIRST_TO_READ_CUDA, _FIRST_TO_READ_ROCR = (2, 5), (2, 6)
@@ -52,6 +56,25 @@ def importing(machine: Machine) -> Iterator[Finding]:
             evidence="`torch.cuda.device_count()` hangs.",
             consequence="The driver does not answer, as after a GPU has hung.",
             fix="sudo dmesg | grep -iE 'amdgpu|kfd'  # says why",
+        )
+
+
+def flight_recorder(machine: Machine) -> Iterator[Finding]:
+    """The names of its calls are strings in PyTorch's library, which takes too long to import."""
+    spec = importlib.util.find_spec("torch") if machine.torch else None
+    library = Path(spec.origin).with_name("lib") / "libtorch_python.so" if spec and spec.origin else None
+    if not (machine.torch and library and library.is_file() and library.stat().st_size):
+        return
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+        has_it = any(content.find(name.encode()) >= 0 for name in DUMPS)
+    is_off = "0" in (machine.environ.get(f"TORCH_{it}_BUFFER_SIZE") for it in ("FR", "NCCL_TRACE"))
+    if is_off or not has_it:
+        yield Finding(
+            id="torch-recorder",
+            level="note",
+            evidence=f"The flight recorder of PyTorch {machine.torch.version} is {'off' if has_it else 'missing'}.",
+            consequence="rayrig cannot name a hung or slow rank, and --stall does not see collectives.",
+            fix="unset TORCH_FR_BUFFER_SIZE TORCH_NCCL_TRACE_BUFFER_SIZE" if has_it else f"{PIP} install -U torch",
         )
 
 
@@ -150,4 +173,4 @@ def _runs_on(target: str, gfx: str) -> bool:
 
 
 CHECKS = (vendor,)
-AFTER_PROBES = (importing, targets, counting)
+AFTER_PROBES = (importing, flight_recorder, targets, counting)

@@ -14,13 +14,17 @@ import sys
 _IMPORT_SECONDS = 240  # for a server that is still importing
 
 
-def is_declined(server_path: str, argv: "list[str]", *, torch: str = "") -> bool:
+def is_declined(
+    server_path: str, argv: "list[str]", modules: "list[str] | None" = None, late: "list[str] | None" = None
+) -> bool:
     """Have the server run the script, and exit as that does. Returns only if it declines, is absent or is paused."""
     try:
         with open("/proc/self/oom_score_adj") as file:
             state = _standing(), file.read(), os.sched_getaffinity(0)
         blocked = {*map(int, signal.pthread_sigmask(signal.SIG_BLOCK, ()))}
-        request = marshal.dumps((sys.executable, argv, dict(os.environ), os.getcwd(), *state, blocked, torch))
+        request = marshal.dumps(
+            (sys.executable, argv, dict(os.environ), os.getcwd(), *state, blocked, modules or [], late or [])
+        )
         with socket.socket(socket.AF_UNIX) as server:
             server.settimeout(_IMPORT_SECONDS)
             server.connect(server_path)

@@ -9,7 +9,7 @@ import selectors
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from rayrig._base.host.processes import die_with_parent
@@ -27,7 +27,8 @@ class Request(NamedTuple):
     oom_score: str
     cores: set[int]
     blocked_signals: set[int]
-    torch: str  # the file of the PyTorch that the fork is to inherit, if any
+    modules: Sequence[Sequence[str]]  # that the fork is to inherit, each with the file of its package
+    late: Sequence[Sequence[str]]  # and that it is to import itself, ahead of its task
 
 
 class BranchedError(Exception):

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from rayrig._ray.hooks.forking import INHERITED
+from rayrig._ray.hooks.pools import IN_GROUP
 from rayrig._ray.hooks.this_node import MASKS
 
 FIRST_JOB = "01000000"
@@ -13,7 +15,7 @@ _READ_AT_THE_START = ("RAY_JOB_ID", "PYTHON", "LD_", "MALLOC_", "GLIBC_", "LANG"
 READ_AT_LOADING = ("OMP_", "GOMP_", "KMP_", "OPENBLAS_", "GOTO_", "MKL_", "NPY_", "ARROW_", "TORCH_CPP_LOG_LEVEL")
 READ_BY_LIBRARIES = (*READ_AT_LOADING, "TORCH", "PYTORCH", "ATEN_", "C10_", "CUDA_", "HIP_", "HSA_", "ROC")
 THREAD_COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_SET_IN_EACH_FORK = {*MASKS, *THREAD_COUNTS}
+_SET_IN_EACH_FORK = {*MASKS, *THREAD_COUNTS, INHERITED, IN_GROUP}
 
 
 class Import:
@@ -48,6 +50,9 @@ class Import:
         finally:
             os.environ.__class__ = stock
             self.written = dict(os.environ.items() - self._before.items())
+
+    def has_read(self, names: Iterable[str]) -> bool:
+        return not self._read.isdisjoint(names)
 
     def differing(self, environ: Mapping[str, str]) -> list[str]:
         """The variables for which the import would go otherwise there."""

@@ -1,14 +1,17 @@
-"""NumPy, Arrow and PyTorch in a fork. They are loaded already, and must behave as if the program had done that."""
+"""Libraries in a fork. They are loaded already, and must behave as if the program had done that."""
 
 import functools
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 from rayrig._ray.forking.imports import Import
+from rayrig._ray.hooks.first_import import LIBRARIES
+from rayrig._ray.hooks.forking import PRELOAD
 
+_OF_ALL_WORKERS = {"numpy", "pyarrow"}
 _SETS_THREADS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")  # to Ray 2.60, and after
 
 
@@ -20,19 +23,29 @@ def reseed() -> None:
         torch.default_generator.seed()
 
 
-class Hidden:
-    """Packages that appear when a plain worker would load them, with the threads that Ray has asked for by then."""
+def pools() -> frozenset[str]:
+    """The files of the loaded libraries that have a pool of threads."""
+    return frozenset(it["filepath"] for it in sys.modules["threadpoolctl"].threadpool_info())
 
-    def __init__(self, imports: Mapping[str, Import]) -> None:
-        self._imports = imports
-        self._modules = {
-            package: {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == package}
-            for package in imports
-        }
+
+class Hidden:
+    """Packages that appear when a plain worker would load them, with the threads that Ray has asked for by then.
+
+    Those that the task has been found to import all appear with the first of them, since they refer to each other.
+    """
+
+    def __init__(self, imports: Mapping[str, Import], pools_of_all: frozenset[str]) -> None:
+        self._imports, self._pools_of_all = imports, pools_of_all
+        of_the_task = LIBRARIES if imports.keys() - _OF_ALL_WORKERS else ()
+        self._modules: dict[str, dict[str, ModuleType]] = {}
+        for package in (it for it in (*imports, *of_the_task) if it in (*_OF_ALL_WORKERS, *LIBRARIES)):
+            if package in sys.modules and package not in os.environ.get(PRELOAD, "").split(","):
+                names = [name for name in sys.modules if f"{name}.".startswith(f"{package}.")]
+                self._modules[package] = {name: sys.modules.pop(name) for name in names}
         sys.meta_path.insert(0, self)
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name) if name in self._modules else None
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name in self._modules else None
         if not (spec and spec.loader and spec.origin == self._modules[name][name].__file__):
             return None
         spec.loader.exec_module = functools.partial(self._show, name)  # type: ignore[method-assign]
@@ -41,12 +54,25 @@ class Hidden:
     def _show(self, package: str, _: ModuleType) -> None:
         if package != "numpy" and "numpy" in self._modules:
             __import__("numpy")
-        sys.modules.update(self._modules.pop(package))
-        os.environ.update(self._imports[package].written)
-        if package == "numpy":
-            _size_pools("blas", "OPENBLAS_NUM_THREADS")
-        elif package == "torch":
+        if package in _OF_ALL_WORKERS:
+            sys.modules.update(self._modules.pop(package))
+            os.environ.update(self._imports[package].written)
+            if package == "numpy":
+                _size_pools("blas", "OPENBLAS_NUM_THREADS", self._pools_of_all or None)
+            return
+        shown = [it for it in self._modules if it not in _OF_ALL_WORKERS]
+        if "pyarrow" in self._modules and shown != ["torch"]:
+            __import__("pyarrow")
+        for name in shown:
+            sys.modules.update(self._modules.pop(name))
+        for imported in (it for name, it in self._imports.items() if name not in _OF_ALL_WORKERS):
+            os.environ.update(imported.written)
+        if "torch" in shown:
             _size_pytorchs_pool()
+        if shown != ["torch"]:  # such as SciPy's
+            others = {it for it in pools() - self._pools_of_all if "/torch/" not in it}
+            _size_pools("blas", "OPENBLAS_NUM_THREADS", others)
+            _size_pools("openmp", "OMP_NUM_THREADS", others)
 
 
 def size_pools_at_the_first_task() -> None:
@@ -68,10 +94,12 @@ def size_pools_at_the_first_task() -> None:
     setattr(utils, name, on_first_task)
 
 
-def _size_pools(kind: str, variable: str) -> None:
+def _size_pools(kind: str, variable: str, only: Collection[str] | None = None) -> None:
     cores = len(os.sched_getaffinity(0))
     if (threads := _asked_for(variable) or cores) > 1:
-        sys.modules["threadpoolctl"].threadpool_limits(min(threads, cores) if kind == "blas" else threads, kind)
+        for pool in sys.modules["threadpoolctl"].ThreadpoolController().select(user_api=kind).lib_controllers:
+            if only is None or pool.filepath in only:
+                pool.set_num_threads(min(threads, cores) if kind == "blas" else threads)
 
 
 def _size_pytorchs_pool() -> None:

@@ -4,11 +4,14 @@ import contextlib
 import importlib
 import json
 import os
+import re
 import site
 import socket
 import sys
+import tempfile
 import threading
-from collections.abc import Iterable
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import NoReturn
@@ -25,7 +28,7 @@ if __name__ == "__main__":
 from rayrig._ray import needs
 from rayrig._ray.forking import entropy, forkserver, libraries
 from rayrig._ray.forking.imports import READ_AT_LOADING, READ_BY_LIBRARIES, THREAD_COUNTS, Import
-from rayrig._ray.hooks.forking import PRELOAD, WITH_TORCH
+from rayrig._ray.hooks.forking import PRELOAD, UNFORKABLE, branch_path
 from rayrig._ray.hooks.standing import Standing
 
 _FIRST_SECONDS, _IDLE_SECONDS = 120, 20  # without a worker, after which its job has probably ended
@@ -36,6 +39,8 @@ _OF_RAYS_FIRST_TASK = (
     "pydantic.v1",
     "starlette.datastructures",
 )
+# Train sets these in each worker before it loads the user's function.
+_SET_BY_TRAIN = ("RANK", "LOCAL_RANK", "NODE_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 Verdict = dict[str, str]  # empty, or why the run is `refused` or its workers are `plain`
 
 
@@ -45,6 +50,11 @@ class Server:
     def __init__(self, listener: socket.socket, of_ray: Import) -> None:
         self._listener, self._shown = listener, [of_ray]
         self._hidden: dict[str, Import] = {}
+        self._first_path, self._modules = (
+            listener.getsockname(),
+            list[Sequence[str]](),
+        )  # those that we have branched for
+        self._pools_of_all: frozenset[str] = frozenset()  # the native libraries that every worker has
         self._folder, self._packages = os.getcwd(), _state_of_packages()
 
     def preload(self, modules: Iterable[str], users_folder: str) -> Verdict:
@@ -59,21 +69,23 @@ class Server:
     def run(self) -> NoReturn:
         forkserver.take_over(self._listener)
         self._load_what_all_workers_do()
-        try:
-            request = self._serve()
-        except forkserver.BranchedError:
-            forkserver.take_over(self._listener)
-            if not self._load_hidden("torch", READ_BY_LIBRARIES):
-                os._exit(0)  # the socket's file stays, so that no worker has it tried again
-            request = self._serve()
+        while True:
+            try:
+                request = self._serve()
+                break
+            except forkserver.BranchedError:
+                forkserver.take_over(self._listener)
+                self._load_for_a_branch(*self._modules[-1])
         importlib.invalidate_caches()
         for imported in self._shown:
             os.environ.update(imported.written)
         libraries.reseed()
         if PRELOAD in os.environ:
             libraries.size_pools_at_the_first_task()
+        for module, file in request.late:
+            self._import_ahead(module, file)
         if self._hidden:
-            libraries.Hidden(self._hidden)
+            libraries.Hidden(self._hidden, self._pools_of_all)
         forkserver.run_script(request)
         sys.exit()
 
@@ -91,24 +103,49 @@ class Server:
             return False
         if not Standing.ours().can_become(Standing(*request.standing)):
             return False
-        if request.torch and "torch" not in sys.modules:
-            self._branch_for_torch(request)
-            return False
-        return "torch" not in self._hidden or request.torch == sys.modules["torch"].__file__
+        if len(request.modules) > len(self._modules):
+            self._branch(request)
+        return list(request.modules) == self._modules
 
-    def _branch_for_torch(self, request: forkserver.Request) -> None:
-        """Our own forks must stay without it, so a fork of ours imports it, and serves those that may inherit it."""
-        path, spec = self._listener.getsockname() + WITH_TORCH, PathFinder.find_spec("torch")
-        if os.path.exists(path) or not spec or spec.origin != request.torch:
+    def _branch(self, request: forkserver.Request) -> None:
+        """Our own forks must stay without the next module, so a fork of ours imports it, and serves those that may."""
+        modules = list(request.modules[: len(self._modules) + 1])
+        if os.path.exists(path := branch_path(self._first_path, modules)) or not _is_at_hand(request, *modules[-1]):
             return
         listener = forkserver.bind(path)
         if os.fork():
             listener.close()
             return
-        self._listener = listener
+        self._listener, self._modules = listener, modules
         os.environ.clear()
         os.environ.update(request.environ)
+        for imported in self._hidden.values():
+            os.environ.update(imported.written)
         raise forkserver.BranchedError
+
+    def _load_for_a_branch(self, module: str, file: str) -> None:
+        """If that makes us unfit to fork, we end. The socket's file stays, so that no worker has it tried again."""
+        if module in sys.modules:
+            return
+        if _obstacle_to_libraries():
+            os._exit(0)
+        self._pools_of_all = self._pools_of_all or libraries.pools()
+        before = _what_forks_would_share()
+        with _found_at(module, file):
+            self._hidden[module], verdict = _import_all([module], READ_BY_LIBRARIES)
+        is_set_by_train = module.startswith("transformers") and self._hidden[module].has_read(_SET_BY_TRAIN)
+        if verdict or is_set_by_train or _what_forks_would_share() - before:
+            if not (is_set_by_train or "refused" in verdict):
+                Path(self._listener.getsockname() + UNFORKABLE).touch()
+            os._exit(0)
+
+    def _import_ahead(self, module: str, file: str) -> None:
+        """In a fork. A spare worker does this while the task before its own is still running."""
+        environ, self._pools_of_all = dict(os.environ), self._pools_of_all or libraries.pools()
+        with _found_at(module, file):
+            self._hidden[module], _ = _import_all([module], READ_BY_LIBRARIES)
+        os.environ.clear()
+        os.environ.update(environ)
 
     def _load_what_all_workers_do(self) -> None:
         """Ray imports these before a worker's first task begins: NumPy only through Arrow."""
@@ -147,6 +184,30 @@ def _obstacle_to_libraries() -> str | None:
     for name in os.environ.keys() - environ.keys():
         del os.environ[name]
     return None
+
+
+def _is_at_hand(request: forkserver.Request, module: str, file: str) -> bool:
+    """Whether the worker would import that very package: from the Python's own, or from its working folder."""
+    specs = (PathFinder.find_spec(module.partition(".")[0], path) for path in (None, [request.folder]))
+    return any(spec and spec.origin == file for spec in specs)
+
+
+@contextlib.contextmanager
+def _found_at(module: str, file: str) -> Iterator[None]:
+    spec, folder = PathFinder.find_spec(module.partition(".")[0]), os.path.dirname(file.removesuffix("/__init__.py"))
+    in_front = [] if spec and spec.origin == file else [folder]
+    sys.path[:0] = in_front
+    yield
+    for added in in_front:
+        sys.path.remove(added)
+
+
+def _what_forks_would_share() -> set[object]:
+    """Open files, and temporary folders, which the first fork to end would remove."""
+    opened = {os.path.realpath(it) for it in Path("/proc/self/fd").iterdir()}
+    finalizers = (it.peek() for it in list(weakref.finalize._registry))  # type: ignore[attr-defined]
+    folders = {it[0].name for it in finalizers if it and isinstance(it[0], tempfile.TemporaryDirectory)}
+    return {it for it in opened if not re.fullmatch(r"/proc/\d+/fd/\d+|/dev/(null|u?random)", it)} | folders
 
 
 def _import_all(modules: Iterable[str], read_natively: tuple[str, ...]) -> tuple[Import, Verdict]:

@@ -22,6 +22,7 @@ ADAPTATIONS = {
     "ray.serve._private.proxy": ["serve_ports.keep_clusters_apart"],
     "ray.train.v2.api.data_parallel_trainer": ["storage.check_trains"],
     "ray.train.v2._internal.execution.worker_group.worker_group": ["pools.warm_trains_workers"],
+    "ray.train.v2._internal.util": ["pools.trace_trains_function"],
     "ray._private.accelerators.amd_gpu": ["probes.leave_amd_to_us"],
     "ray._common.usage.usage_lib": ["probes.skip_cloud_metadata"],
     "ray._private.usage.usage_lib": ["probes.skip_cloud_metadata"],

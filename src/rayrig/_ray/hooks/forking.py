@@ -1,19 +1,23 @@
 """Which workers are forked, and from which server. See `_ray/forking/preload.py`."""
 
 import contextlib
+import json
 import os
 import socket
 import sys
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from rayrig._ray.hooks import job
 from rayrig._ray.hooks.this_node import BOOT
 
 SERVERS, PRELOAD = "_RAYRIG_WORKER_SERVERS", "_RAYRIG_PRELOAD"  # how their sockets' paths begin; what --preload names
-TORCH = "_RAYRIG_TORCH"  # in the runtime_env of a task that may inherit PyTorch: the file that its submitter has
+INHERITED = (
+    "_RAYRIG_INHERITED"  # in a task's runtime_env: the modules that it may inherit, each with its package's file
+)
 OFF = "_RAYRIG_NO_FORK"
-WITH_TORCH = "t"  # ends the path of the server that another has forked, and that has imported PyTorch
+UNFORKABLE = "!"  # ends the name of a file that says: that server's import is harmless, but cannot be forked
 _MOST_SERVERS = 4  # of one job on one node, for workers whose variables differ
 _SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
 
@@ -23,14 +27,24 @@ def stand_in_for_a_fork() -> None:
     job_id = os.environ.get("RAY_JOB_ID")
     if not job_id or SERVERS not in os.environ or (_is_customized() and PRELOAD not in os.environ):
         return
-    is_declined = __import__("_rayrig_proxy").is_declined
+    is_declined, modules = __import__("_rayrig_proxy").is_declined, json.loads(os.environ.get(INHERITED) or "[]")
     for number in range(_MOST_SERVERS):
         start_server(path := server_path(os.environ[SERVERS], job_id, number), os.environ)
-        if torch := os.environ.get(TORCH):
-            is_declined(path, sys.argv, torch=torch)  # it starts the next one, if need be
-            is_declined(path + WITH_TORCH, sys.argv, torch=torch)
+        chain = [branch_path(path, modules[:length]) for length in range(len(modules) + 1)]
+        # Each server forks the next, which imports one more. The last takes us, unless one of them cannot be had.
+        is_declined(chain[-1], sys.argv, modules) if modules else None
+        for link in chain if modules else ():
+            is_declined(link, sys.argv, modules)
+        for length in reversed(range(len(modules))):
+            late = modules[length : length + 1] if os.path.exists(chain[length + 1] + UNFORKABLE) else []
+            is_declined(chain[length], sys.argv, modules[:length], late) if length or late else None
         if not is_declined(path, sys.argv):
             return
+
+
+def branch_path(first: str, modules: Sequence[Sequence[str]]) -> str:
+    """That of the server which descends from the first, and has these modules."""
+    return f"{first}-{zlib.crc32(json.dumps(modules).encode()):x}" if modules else first
 
 
 def server_path(beginning: str, job_id: str, number: int = 0) -> str:
