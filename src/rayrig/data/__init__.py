@@ -46,10 +46,10 @@ def read_delta(
 ) -> "Dataset":
     """Read a Delta table, by default as it is now. `filter` is a pyarrow expression, and can skip whole files."""
     need_extra("data", "deltalake", "pyarrow")
-    from rayrig.data import _delta_read, _parts
+    from rayrig.data import _delta_read, _delta_source
 
-    _, files = _delta_read.plan(_place.find(address, credential, must_exist=True), version, columns, filter)
-    return _parts.dataset("Delta", files)
+    scan = _delta_read.scan(_place.find(address, credential, must_exist=True), version, columns, filter)
+    return _delta_source.dataset(scan)
 
 
 def write_parquet(data: Any, address: _Address, *, credential: Credential = None, **options: Any) -> None:

@@ -5,6 +5,7 @@ import contextlib
 import time
 from typing import Any
 
+import pyarrow as pa
 from adlfs import AzureBlobFileSystem
 from azure.core.credentials import AzureNamedKeyCredential, AzureSasCredential
 from azure.core.exceptions import (
@@ -16,12 +17,15 @@ from azure.core.exceptions import (
 )
 from azure.core.pipeline.transport import AioHttpTransport
 from azure.storage.blob import BlobClient, BlobServiceClient, aio
+from fsspec.caching import ReadAheadCache  # type: ignore[import-untyped]
+from pyarrow import fs
 
 from rayrig._base.errors import RayrigError
 from rayrig.data._account import Account
 from rayrig.data._identity import Identity
 
 _CONNECT_WITHIN, _ANSWER_WITHIN = 20, 120
+_LEAST_AHEAD, _MOST_AHEAD = 32 << 10, 32 << 20
 _SOON_AGAIN: dict[str, Any] = {"retry_total": 2, "initial_backoff": 0, "increment_base": 1, "random_jitter_range": 0}
 
 
@@ -52,6 +56,33 @@ class BlobFileSystem(AzureBlobFileSystem):
     def _strip_protocol(cls, path: Any) -> Any:
         """Our paths are plain, so a # in one is part of a name."""
         return [cls._strip_protocol(each) for each in path] if isinstance(path, list) else path.lstrip("/")
+
+
+class Handler(fs.FSSpecHandler):
+    """Opens blobs for Arrow. Left to itself, adlfs fetches 50 MiB beyond each read."""
+
+    def open_input_file(self, path: str) -> Any:
+        """Open a blob to fetch exactly the ranges that are read. Arrow's Parquet reader joins near ones itself."""
+        return pa.PythonFile(self._open(path), mode="r")
+
+    def open_input_stream(self, path: str) -> Any:
+        file = self._open(path)
+        file.cache = _GrowingReadAhead(_LEAST_AHEAD, file.cache.fetcher, file.size)
+        return pa.PythonFile(file, mode="r")
+
+    def _open(self, path: str) -> Any:
+        file = self.fs.open(path, mode="rb", cache_type="none")
+        if file.details["type"] != "file":
+            raise FileNotFoundError(path)
+        return file
+
+
+class _GrowingReadAhead(ReadAheadCache):
+    """Fetches as far ahead as the reader has come, so a glance is cheap and a whole pass takes few requests."""
+
+    def _fetch(self, start: int | None, end: int | None) -> bytes:
+        self.blocksize = min(max(start or 0, _LEAST_AHEAD), _MOST_AHEAD)
+        return bytes(super()._fetch(start, end))
 
 
 def check_access(account: Account, container: str, path: str) -> None:

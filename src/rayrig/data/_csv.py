@@ -7,6 +7,7 @@ import contextlib
 import functools
 import inspect
 import io
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -32,6 +33,8 @@ _NAMED_AS_TABLE = re.compile(r".*\.[ct]sv(\.\w+)?", re.I | re.S)
 _NAMED_AS_PROSE = re.compile(r".*/(readme|license)(\.txt)?|.*\.md", re.I | re.S)
 _CONVERT = "convert_options=pyarrow.csv.ConvertOptions"
 _MOST_NOTES = 10
+_HELD_BYTES = 32 << 20  # a file up to this size is fetched once for all looks at it
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 _TEXTS = (TEXT, pa.large_string())
 _REINTERPRETING = {
     "read_options": (csv.ReadOptions, "skip_rows skip_rows_after_names column_names autogenerate_column_names"),
@@ -48,19 +51,38 @@ class _Examined:
     notes: list[str]
     convert_options: Any
 
-    def tables(self, stream: Any, kinds: dict[str, pa.DataType]) -> Iterator[pa.Table]:
-        for table in self.layout.tables(stream, self.convert_options):
-            for position, name in enumerate(table.column_names):
-                if name in kinds:
-                    table = table.set_column(position, name, self._typed(table[position], kinds[name]))
-            yield table
+    def parser(self, kinds: dict[str, pa.DataType]) -> Callable[[Any], Iterator[pa.Table]]:
+        """A function that reads the file into these types. It is sent to a worker, so it leaves the findings here."""
+        mark, convert = self.decimal_mark, self.convert_options
+        left_to_arrow = {
+            name: kinds[name]
+            for name, column in self.columns.items()
+            if name in kinds and column.is_bare and _csv_values.is_parsed_alike(kinds[name], mark, convert)
+        }
+        return functools.partial(_typed_tables, self.layout, mark, convert, kinds, left_to_arrow)
 
-    def _typed(self, cells: Any, kind: pa.DataType) -> Any:
-        if cells.type == TEXT and self.layout.is_padded:
+
+def _typed_tables(
+    layout: Layout,
+    mark: str,
+    convert_options: Any,
+    kinds: dict[str, pa.DataType],
+    left_to_arrow: dict[str, pa.DataType],
+    stream: Any,
+) -> Iterator[pa.Table]:
+    def typed(cells: Any, kind: pa.DataType | None) -> Any:
+        if kind is not None and cells.type == TEXT and layout.is_padded:
             cells = pc.replace_substring_regex(cells, "^ ", "", max_replacements=1)
-        if kind == cells.type:
+        if kind is None or kind == cells.type:
             return cells
-        return _csv_values.converted(cells.combine_chunks(), kind, self.decimal_mark, self.convert_options)
+        return _csv_values.converted(_whole(cells), kind, mark, convert_options)
+
+    for table in layout.tables(stream, convert_options, left_to_arrow):
+        yield pa.table([typed(table[name], kinds.get(name)) for name in table.column_names], table.column_names)
+
+
+def _whole(cells: pa.ChunkedArray) -> pa.Array:
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()  # which would copy a single one
 
 
 @dataclass(frozen=True)
@@ -134,9 +156,11 @@ def plan(place: Place, options: dict[str, Any]) -> dict[str, Reader]:
         warn(note)
     if len(notes) > _MOST_NOTES:
         warn(f"{len(notes) - _MOST_NOTES} more warnings about {place} are not shown")
+    parsers: dict[str, Callable[[Any], Iterator[pa.Table]]]
     parsers = {path: functools.partial(it.tables, column_types=convert.column_types) for path, it in ours.items()}
-    parsers |= {path: functools.partial(it.tables, kinds=parsed_as) for path, it in others.items()}
-    filled = {path for path, it in ours.items() if it.pieces} | {path for path, it in others.items() if it.layout.rows}
+    parsers |= {path: it.parser(parsed_as) for path, it in others.items()}
+    filled = {path for path, it in ours.items() if it.pieces}
+    filled |= {path for path, it in others.items() if it.layout.has_rows}
     return {path: Reader(place.at(path), parsers[path], schema, path in filled) for path in sorted(parsers)}
 
 
@@ -194,25 +218,34 @@ def _starts_like(place: Place, headers: set[frozenset[str]]) -> bool:
     return frozenset(cell.strip(' "\r') for cell in re.split(r"[,;|\t]", line)) in headers
 
 
-def _examine(place: Place, options: dict[str, Any], path: str) -> _Examined | None:
-    place, notes = place.at(path), list[str]()
+def _examine(place: Place, options: dict[str, Any], file: File) -> _Examined | None:
+    place = place.at(file.path)
     with place.explaining("read", pa.ArrowException):
-        open_file = _opener(place, options["arrow_open_stream_args"] or {})
+        open_file = _opener(place, file.size, options["arrow_open_stream_args"] or {})
         is_undescribed = not any(options[name] for name in _ABOUT_CELLS)
-        if (quoted := _csv_arrow.text_columns(path, open_file) if is_undescribed else None) is not None:
+        if (quoted := _csv_arrow.text_columns(file.path, open_file) if is_undescribed else None) is not None:
             options = {**options, **_csv_arrow.options()}
-        convert = options["convert_options"] or csv.ConvertOptions()
-        if (layout := _csv_rows.layout(open_file, str(place), options, notes)) is None:
-            return None
-        columns = {name: Findings() for name in layout.names if not name.isspace()}
-        wanted = set(convert.include_columns or columns) & set(columns) - set(convert.column_types)
-        for name in wanted.intersection(layout.names[position] for position in quoted or ()):
-            columns[name] = Findings.of_text()
-            wanted.remove(name)
-        with open_file() as stream:
-            for table in layout.tables(stream, convert):
-                for name in wanted:
-                    columns[name].add(table[name].combine_chunks(), convert)
+        with contextlib.suppress(pa.ArrowInvalid, RayrigError):  # only the strict way may refuse a file
+            return _go_through(place, open_file, options, quoted, strict=False)
+        return _go_through(place, open_file, options, quoted, strict=True)
+
+
+def _go_through(
+    place: Place, open_file: _csv_rows.Opener, options: dict[str, Any], quoted: set[int] | None, *, strict: bool
+) -> _Examined | None:
+    convert, notes = options["convert_options"] or csv.ConvertOptions(), list[str]()
+    if (layout := _csv_rows.layout(open_file, str(place), options, notes, strict=strict)) is None:
+        return None
+    commas = layout.parse_options.delimiter == ";" or convert.decimal_point == ","
+    columns = {name: Findings.of_unknown(may_have_commas=commas) for name in layout.names if not name.isspace()}
+    wanted = set(convert.include_columns or columns) & set(columns) - set(convert.column_types)
+    for name in wanted.intersection(layout.names[position] for position in quoted or ()):
+        columns[name] = Findings.of_text()
+        wanted.remove(name)
+    with open_file() as stream:
+        for table in layout.tables(stream, convert, None):
+            for name in wanted:
+                columns[name].add(_whole(table[name]), convert)
     if not options["read_options"] and quoted is None:
         _check_header(place, columns, notes)
     mark = _decimal_mark(place, layout, columns, options["convert_options"])
@@ -231,12 +264,17 @@ def _check_header(place: Place, columns: dict[str, Findings], notes: list[str]) 
         notes.append(f"the first row of {place} was taken for its header, though it holds the number {name}. {remedy}")
 
 
-def _opener(place: Place, arguments: dict[str, Any]) -> _csv_rows.Opener:
+def _opener(place: Place, size: int, arguments: dict[str, Any]) -> _csv_rows.Opener:
     """Gives the bytes that Ray Data will. It leaves Snappy to python-snappy, since Arrow cannot stream that."""
     compression = arguments.get("compression") or ("snappy" if place.path.endswith(".snappy") else "detect")
     open_file = functools.partial(place.filesystem().open_input_stream, place.path, **arguments)
-    if compression != "snappy":
+    if compression != "snappy" and size > _HELD_BYTES:
         return functools.partial(open_file, compression=compression)
+    if compression != "snappy":
+        with open_file(compression=None) as stream:
+            held = pa.py_buffer(stream.read())
+        codec = _CODECS.get(os.path.splitext(place.path)[1]) if compression == "detect" else compression
+        return functools.partial(pa.input_stream, held, compression=codec)
     try:
         snappy = import_module("snappy")
     except ImportError:

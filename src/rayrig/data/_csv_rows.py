@@ -20,6 +20,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from rayrig._base.errors import RayrigError
+from rayrig.data import _csv_plain
 
 Opener = Callable[[], Any]  # gives the file's bytes as a new stream
 _Record = tuple[int, int, list[str]]  # its first line, its last line, its cells
@@ -36,16 +37,23 @@ class Layout:
     parse_options: Any
     names: list[str]
     is_padded: bool  # a space follows each separator
-    rows: int
-    blank_at_end: int  # rows to leave out: a spreadsheet saves the ones that were cleared
+    regular: _csv_plain.Regular | None  # where the file can take the quick way
+    blank_at_end: int = 0  # rows to leave out: a spreadsheet saves the ones that were cleared
+    has_rows: bool = True
 
-    def tables(self, stream: Any, convert_options: Any) -> Iterator[pa.Table]:
-        """Columns are text, unless `convert_options` gives their type."""
-        if not self.rows:
+    def tables(self, stream: Any, convert_options: Any, found: dict[str, pa.DataType] | None) -> Iterator[pa.Table]:
+        """Columns are text, unless `convert_options` gives their type.
+
+        `found` is None for the examination. After it, those columns may come with the types that it has found.
+        """
+        if not self.has_rows:
             return
         convert = copy.copy(convert_options)
         convert.column_types = dict.fromkeys(self.names, pa.string()) | convert.column_types
         convert.include_columns = []
+        if regular := self.regular:
+            yield from regular.examine(stream, convert) if found is None else regular.read(stream, convert, found)
+            return
         parse = copy.copy(self.parse_options)
         parse.invalid_row_handler = parse.invalid_row_handler or _skip_if_blank
         with arrow_csv.open_csv(stream, self.read_options, parse, convert) as reader:
@@ -57,15 +65,19 @@ class Layout:
                     held = held[ready:]
 
 
-def layout(open_file: Opener, name: str, options: dict[str, Any], notes: list[str]) -> Layout | None:
-    """None for a blank file. All of it passes Python's strict parser: Arrow's lets an open quote swallow the rest."""
+def layout(open_file: Opener, name: str, options: dict[str, Any], notes: list[str], *, strict: bool) -> Layout | None:
+    """Find the file's layout, or None if it is blank.
+
+    With `strict`, all of it passes Python's parser, since Arrow's lets an open quote swallow the rest. Without, it is
+    taken for regular, and this function or the layout's `tables` raises ArrowInvalid if it is not.
+    """
     read = copy.copy(options.get("read_options") or arrow_csv.ReadOptions(use_threads=False, block_size=_LONGEST_ROW))
     if codecs.lookup(read.encoding).name == "utf-8":
         with open_file() as stream:
             read.encoding = json.detect_encoding(stream.read(4))  # which of the UTFs, by the mark at its start
     try:
         with _long_cells(read.block_size):
-            return _Examination(open_file, name, read, options.get("parse_options"), notes).layout()
+            return _Examination(open_file, name, read, options.get("parse_options"), notes, strict).layout()
     except UnicodeError as error:
         raise RayrigError(
             f"{name} is not {read.encoding.removesuffix('-sig').upper()} text{_around(error)}",
@@ -74,7 +86,8 @@ def layout(open_file: Opener, name: str, options: dict[str, Any], notes: list[st
 
 
 class _Examination:
-    def __init__(self, open_file: Opener, name: str, read: Any, parse: Any, notes: list[str]) -> None:
+    def __init__(self, open_file: Opener, name: str, read: Any, parse: Any, notes: list[str], strict: bool) -> None:
+        self._is_strict = strict
         self._open_file, self._name, self._read, self._notes = open_file, name, read, notes
         self._parse = copy.copy(parse or arrow_csv.ParseOptions())
         self._parse.newlines_in_values = True
@@ -98,7 +111,15 @@ class _Examination:
             _, header_end, cells = first
             names = [cell.strip() for cell in cells] if has_header else read.column_names
             names = names or [f"f{position}" for position in range(len(cells))]
-            names = _with_stand_ins(names)
+            names = self._distinct(_with_stand_ins(names))
+            is_padded = has_header and len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+            for_arrow = copy.copy(read)
+            for_arrow.skip_rows = header_end if has_header else read.skip_rows
+            for_arrow.column_names, for_arrow.autogenerate_column_names = names, False
+            if read.encoding.startswith("utf-8"):
+                for_arrow.encoding = "utf8"  # Arrow's own is quicker
+            if not self._is_strict:
+                return Layout(for_arrow, self._parse, names, is_padded, _csv_plain.Regular(for_arrow, self._parse))
             body = records if has_header else itertools.chain(above, records)
             rows, blank = self._count(itertools.islice(body, read.skip_rows_after_names, None), names, has_header)
         if blank:  # a row of nulls is written just so
@@ -106,21 +127,20 @@ class _Examination:
                 f"passed over each row with no value at the end of {self._name}: {blank} in all. "
                 f"To keep them, pass {_PARSE}(ignore_empty_lines=False)."
             )
-        is_padded = has_header and len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-        read.skip_rows, read.autogenerate_column_names = header_end if has_header else read.skip_rows, False
-        read.column_names = names
-        read.encoding = "utf8" if read.encoding.startswith("utf-8") else read.encoding  # Arrow's own is quicker
-        return Layout(read, self._parse, read.column_names, is_padded, rows, blank)
+        return Layout(for_arrow, self._parse, names, is_padded, None, blank_at_end=blank, has_rows=rows > 0)
 
-    def _count(self, body: Iterator[_Record], names: list[str], has_header: bool) -> tuple[int, int]:
-        """The rows to read, and the blank ones after them."""
-        unnamed = [position for position, name in enumerate(names) if name.isspace()]
+    def _distinct(self, names: list[str]) -> list[str]:
         for name, count in Counter(filter(None, names)).items():
             if count > 1:
                 raise RayrigError(
                     f"{self._name} has {count} columns named {name!r}",
                     f"Name them yourself, with {_READ}(skip_rows={self._read.skip_rows + 1}, column_names=[...]).",
                 )
+        return names
+
+    def _count(self, body: Iterator[_Record], names: list[str], has_header: bool) -> tuple[int, int]:
+        """The rows to read, and the blank ones after them."""
+        unnamed = [position for position, name in enumerate(names) if name.isspace()]
         rows = blank = 0
         for line, _, cells in body:
             if _is_blank(cells):
@@ -139,7 +159,7 @@ class _Examination:
         return rows, blank
 
     def _misshapen(self, problem: str, has_header: bool) -> RayrigError:
-        sample = self._sample(self._parse.delimiter)
+        sample = list(self._sample(self._parse.delimiter))
         width = _usual_width(sample)
         start = next((line for line, _, cells in sample if len(cells) == width and all(cells[1:])), sample[0][0])
         if has_header and start != sample[0][0]:
@@ -150,9 +170,9 @@ class _Examination:
 
     def _separator(self) -> str:
         """The one that gives every row the same cells, or else the nearest, with which the fault is then reported."""
-        samples = {separator: self._sample(separator) for separator in _SEPARATORS}
-        widths = {separator: [len(cells) for _, _, cells in sample] for separator, sample in samples.items()}
-        even = [separator for separator, each in widths.items() if len(set(each)) == 1 and each[0] > 1]
+        even = [separator for separator in _SEPARATORS if self._splits_evenly(separator, rows=1)]
+        if self._is_strict or len(even) > 1:  # or else Arrow is about to count the cells of every row
+            even = [separator for separator in even if self._splits_evenly(separator, _SAMPLE_ROWS)]
         if len(even) > 1:
             doubt = f"{self._name} can be split at {even[0]!r} or at {even[1]!r}"
             remedy = f"Say which, with {_PARSE}(delimiter={even[1]!r})."
@@ -161,6 +181,7 @@ class _Examination:
             self._notes.append(f"{doubt}; the first was taken. {remedy}")
         if even:
             return even[0]
+        widths = {separator: [len(cells) for _, _, cells in self._sample(separator)] for separator in _SEPARATORS}
         split = {separator: sum(width > 1 for width in each) for separator, each in widths.items()}
         likely = [it for it, each in widths.items() if each and (each[0] > 1 or 2 * split[it] > len(each))]
         best = max(likely, key=split.__getitem__, default=",")
@@ -174,11 +195,14 @@ class _Examination:
         )
         return ","
 
-    def _sample(self, separator: str) -> list[_Record]:
-        sample: list[_Record] = []
+    def _splits_evenly(self, separator: str, rows: int) -> bool:
+        with contextlib.closing(self._sample(separator)) as sample:
+            widths = (len(cells) for _, _, cells in itertools.islice(sample, rows))
+            return (first := next(widths, 0)) > 1 and all(width == first for width in widths)
+
+    def _sample(self, separator: str) -> Generator[_Record, None, None]:
         with contextlib.closing(self._records(separator, strict=False)) as records, contextlib.suppress(RayrigError):
-            sample.extend(itertools.islice((it for it in records if not _is_blank(it[2])), _SAMPLE_ROWS))
-        return sample
+            yield from itertools.islice((it for it in records if not _is_blank(it[2])), _SAMPLE_ROWS)
 
     def _records(self, separator: str, *, strict: bool) -> Generator[_Record, None, None]:
         parse, above = self._parse, self._read.skip_rows

@@ -1,5 +1,8 @@
 """Which types a column of text can take with no value changed. Arrow does the parsing."""
 
+import functools
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,25 +23,29 @@ _READS_BOTH_WAYS = r"-?[1-9]\d{0,2}[.,]\d{3}"
 _LIKE_A_NUMBER = r"[(+\-−]?\p{Sc}? ?\p{Nd}+([.,' \x{a0}\x{202f}]\p{Nd}{3})*([.,．]\p{Nd}+)?[)\-]? ?(%|\p{Sc})?"  # noqa: RUF001
 _LIKE_A_DATE = r"\d{1,4}[./ -](\d\d?|[a-z]{3,9})[./ -]\d{2,4}([ T].*)?"
 
-TEXT, FLOAT = pa.string(), pa.float64()
-# The first that all values fit is taken.
-KINDS = (
-    pa.int64(),
-    FLOAT,
-    pa.bool_(),
+_STARTS_LIKE_A_VALUE = r"^[^A-Za-z]"  # as each of the two above does
+_EXACT_BELOW = 9 * 10**15
+
+TEXT, INTEGER, FLOAT = pa.string(), pa.int64(), pa.float64()
+_NUMBERS = (INTEGER, FLOAT)
+_NO_TEXT = pa.scalar(None, TEXT)
+_TIMES = (
     pa.date32(),
     pa.time32("s"),
     *(pa.timestamp(unit, zone) for unit in ("s", "ns", "us") for zone in (None, "UTC")),
 )
+KINDS = (*_NUMBERS, pa.bool_(), *_TIMES)  # the first that all values fit is taken
 
 
 @dataclass
 class Findings:
     """What one column of one file holds."""
 
-    kinds: dict[str, list[pa.DataType]] = field(default_factory=lambda: {".": list(KINDS), ",": [pa.int64(), FLOAT]})
+    kinds: dict[str, list[pa.DataType]]  # by each decimal mark that the file may have
+    may_have_commas: bool = False
     values: int = 0
     has_text: bool = False  # perhaps only a word for null
+    is_bare: bool = True  # Arrow's CSV parser finds the same values and nulls in the cells as we do
     typed_looking: int = 0
     codes: int = 0
     odd_value: str | None = None  # one that keeps the column from having a type
@@ -46,21 +53,33 @@ class Findings:
     marks: set[str] = field(default_factory=set)  # the decimal marks that some value can only be read with
 
     @classmethod
+    def of_unknown(cls, *, may_have_commas: bool) -> "Findings":
+        """For a column of which nothing has been seen."""
+        return cls({".": list(KINDS), ",": list(_NUMBERS) if may_have_commas else []}, may_have_commas)
+
+    @classmethod
     def of_text(cls) -> "Findings":
         """For a column that is known to be text, whatever its values look like."""
         return cls(kinds={".": [], ",": []}, values=1, has_text=True)
 
     def add(self, cells: pa.Array, convert_options: Any) -> None:
-        self.has_text = self.has_text or bool(pc.any(pc.not_equal(cells, "")).as_py())
-        if not len(values := _trimmed(cells, convert_options).drop_null()):
+        values = _trimmed(cells, convert_options)
+        if values.null_count:
+            has_our_nulls = "" in convert_options.null_values and convert_options.quoted_strings_can_be_null
+            self.is_bare = self.is_bare and has_our_nulls and pc.utf8_trim_whitespace(cells).equals(cells)
+            values = values.drop_null()
+        else:
+            self.is_bare = self.is_bare and values.equals(cells)
+        if not len(values):
+            self.has_text = self.has_text or bool(pc.max(pc.binary_length(cells)).as_py())
             return
-        self.values += len(values)
+        self.values, self.has_text = self.values + len(values), True
         for mark, kinds in self.kinds.items():
-            kinds[:] = [kind for kind in kinds if _parsed(values, kind, mark, convert_options) is not None]
-        if pa.int64() in self.kinds["."]:
+            kinds[:] = _kinds_that_fit(values, kinds, mark, convert_options)
+        if INTEGER in self.kinds["."]:
             self.typed_looking = self.codes = self.values
             return
-        if any(FLOAT in kinds for kinds in self.kinds.values()):
+        if self.may_have_commas and any(FLOAT in kinds for kinds in self.kinds.values()):
             reads_both_ways = _matching(values, _READS_BOTH_WAYS)
             self.two_way_value = self.two_way_value or _first(values, reads_both_ways)
             one_way = values.filter(pc.invert(reads_both_ways))
@@ -68,14 +87,44 @@ class Findings:
         if self.kinds["."]:
             self.typed_looking += len(values)
             return
-        self.typed_looking += _count(values, f"{_LIKE_A_NUMBER}|{_LIKE_A_DATE}|{_FLOAT}")
-        self.codes += _count(values, r"[+-]?\d+")
-        self.odd_value = self.odd_value or _first(values, pc.invert(_matching(values, f"{_FLOAT}|{_DATE}")))
-        self.odd_value = self.odd_value or values[0].as_py()
+        # The pattern takes milliseconds to compile, and most text need not meet it.
+        if len(doubtful := values.filter(pc.match_substring_regex(values, _STARTS_LIKE_A_VALUE))):
+            self.typed_looking += _count(doubtful, f"{_LIKE_A_NUMBER}|{_LIKE_A_DATE}|{_FLOAT}")
+            self.codes += _count(doubtful, r"[+-]?\d+")
+        first = values[0].as_py()
+        if not self.odd_value and re.match(_STARTS_LIKE_A_VALUE, first):
+            self.odd_value = _first(values, pc.invert(_matching(values, f"{_FLOAT}|{_DATE}")))
+        self.odd_value = self.odd_value or first
 
     def fitting(self, mark: str) -> list[pa.DataType]:
-        """With this decimal mark. Only numbers depend on it."""
-        return [kind for kind in KINDS if kind in self.kinds[mark if kind in KINDS[:2] else "."]]
+        """The types that fit with this decimal mark. Only numbers depend on it."""
+        if mark == ".":
+            return self.kinds["."]
+        return [*self.kinds[mark], *(kind for kind in self.kinds["."] if kind not in _NUMBERS)]
+
+
+def _kinds_that_fit(values: pa.Array, kinds: list[pa.DataType], mark: str, convert_options: Any) -> list[pa.DataType]:
+    if not kinds:
+        return []
+    likely, found = _likely_kinds([values[0].as_py(), values[-1].as_py()], mark, convert_options), []
+    for kind in likely:
+        if kind not in kinds or kind in found or (parsed := _parsed(values, kind, mark, convert_options)) is None:
+            continue
+        found.append(kind)
+        if kind == INTEGER and FLOAT in kinds and max(map(abs, pc.min_max(parsed).as_py().values())) < _EXACT_BELOW:
+            found.append(FLOAT)
+    return found
+
+
+def _likely_kinds(sample: list[str], mark: str, convert_options: Any) -> Iterator[pa.DataType]:
+    """The types worth trying on a column with these values. Most are not, and each call of Arrow has its price."""
+    if all(re.match(r"[\d.+-]|inf|nan", it, re.IGNORECASE) for it in sample):
+        yield from [FLOAT] if mark in "".join(sample) else _NUMBERS
+    words = {word.lower() for word in (*convert_options.true_values, *convert_options.false_values)}
+    if all(it.lower() in words or not it.isascii() for it in sample):
+        yield pa.bool_()
+    if convert_options.timestamp_parsers or all(re.match(r"\d\d:|\d{4}-", it) for it in sample):
+        yield from _TIMES
 
 
 def converted(cells: pa.Array, kind: pa.DataType, mark: str, convert_options: Any) -> pa.Array:
@@ -86,22 +135,34 @@ def converted(cells: pa.Array, kind: pa.DataType, mark: str, convert_options: An
     return result
 
 
+def is_parsed_alike(kind: pa.DataType, mark: str, convert_options: Any) -> bool:
+    """Whether Arrow's CSV parser gives what `converted` does, for bare cells that are known to fit the type."""
+    if kind in _NUMBERS:
+        return mark == "."
+    return (pa.types.is_date(kind) or pa.types.is_timestamp(kind)) and not convert_options.timestamp_parsers
+
+
 def _trimmed(cells: pa.Array, convert_options: Any) -> pa.Array:
     trimmed = pc.utf8_trim_whitespace(cells)
-    return pc.if_else(pc.is_in(trimmed, pa.array(["", *convert_options.null_values])), None, trimmed)
+    is_null = pc.is_in(trimmed, _as_array("", *convert_options.null_values))
+    return pc.if_else(is_null, _NO_TEXT, trimmed) if is_null.true_count else trimmed
+
+
+@functools.lru_cache(maxsize=8)
+def _as_array(*words: str) -> pa.Array:
+    return pa.array(words, TEXT)
 
 
 def _parsed(values: pa.Array, kind: pa.DataType, mark: str, convert_options: Any) -> pa.Array | None:
-    def parse(some: pa.Array) -> pa.Array | None:
-        try:
-            if kind in KINDS[:2]:
-                return _numbers(some, kind, mark)
-            return _truths(some, convert_options) if kind == pa.bool_() else _times(some, kind, convert_options)
-        except pa.ArrowInvalid:
-            return None
-
-    # Most types fail at once, and Arrow would go through all values first.
-    return None if parse(values[:8]) is None else parse(values)
+    try:
+        if kind in _NUMBERS:
+            return _numbers(values, kind, mark)
+        # Most of these fail at once, and Arrow would go through all values first.
+        if kind == pa.bool_():
+            return None if _truths(values[:8], convert_options) is None else _truths(values, convert_options)
+        return None if _times(values[:8], kind, convert_options) is None else _times(values, kind, convert_options)
+    except pa.ArrowInvalid:
+        return None
 
 
 def _numbers(values: pa.Array, kind: pa.DataType, mark: str) -> pa.Array | None:
@@ -112,8 +173,9 @@ def _numbers(values: pa.Array, kind: pa.DataType, mark: str) -> pa.Array | None:
     if not _all(values, f"{_FLOAT}|{_NOT_FINITE}" if kind == FLOAT else _WHOLE):
         return None
     numbers = values.cast(kind)
-    has_overflowed = kind == FLOAT and not _all(values.filter(pc.is_inf(numbers)), _NOT_FINITE)
-    return None if has_overflowed else numbers
+    if kind == FLOAT and (is_infinite := pc.is_inf(numbers)).true_count:
+        return numbers if _all(values.filter(is_infinite), _NOT_FINITE) else None  # or else one has overflowed
+    return numbers
 
 
 def _truths(values: pa.Array, convert_options: Any) -> pa.Array | None:
@@ -145,11 +207,11 @@ def _matching(values: pa.Array, pattern: str) -> pa.Array:
 
 
 def _all(values: pa.Array, pattern: str) -> bool:
-    return bool(pc.all(_matching(values, pattern), min_count=0).as_py())
+    return not _matching(values, pattern).false_count
 
 
 def _count(values: pa.Array, pattern: str) -> int:
-    return int(pc.sum(_matching(values, pattern), min_count=0).as_py())
+    return int(_matching(values, pattern).true_count)
 
 
 def _first(values: pa.Array, chosen: pa.Array) -> str | None:
@@ -158,4 +220,4 @@ def _first(values: pa.Array, chosen: pa.Array) -> str | None:
 
 
 def is_number(text: str) -> bool:
-    return _all(pa.array([text]), _FLOAT)
+    return bool(re.fullmatch(_FLOAT, text, re.ASCII | re.IGNORECASE))

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rayrig._base.errors import RayrigError
+from rayrig.data._listing import File
 from rayrig.data._place import Place
 
 _FIRST_GREGORIAN_DAY = -141427  # from 1970
@@ -29,8 +30,9 @@ def doubtful_columns(metadata: Any) -> list[str]:
     ]
 
 
-def check(place: Place, columns: dict[str, list[str]], path: str) -> None:
+def check(place: Place, columns: dict[str, list[str]], file: File) -> None:
     """Refuse the file if one of its doubtful columns holds such a date."""
+    path = file.path
     with place.at(path).explaining("read", pa.ArrowException), place.filesystem().open_input_file(path) as it:
         for batch in pq.ParquetFile(it, coerce_int96_timestamp_unit="us").iter_batches(columns=columns[path]):
             for name in batch.column_names:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from rayrig.data._place import Place, for_all
 
 _ENDINGS = (".parquet", ".parq", ".pq")
 _INT96_UNIT = "coerce_int96_timestamp_unit"
+_FOOTER_ACTORS = "RAY_DATA_PARQUET_FOOTER_NUM_ACTORS"
+_FOOTERS_PER_ACTOR = 1000
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ def read(place: Place, options: dict[str, Any]) -> Any:
         options["schema"] = found.schema
     if found.int96_unit:
         options["dataset_kwargs"] = {**(options.get("dataset_kwargs") or {}), _INT96_UNIT: found.int96_unit}
-    with warnings.catch_warnings(), _taking_any_name(data) if "" in endings else contextlib.nullcontext():
+    any_name = _taking_any_name(data) if "" in endings else contextlib.nullcontext()
+    with warnings.catch_warnings(), any_name, _with_few_actors(len(found.paths)):
         warnings.filterwarnings("ignore", "`dataset_kwargs`")  # Ray passes the unit on in no other way
         dataset = data.read_parquet(found.paths, filesystem=place.filesystem(), **options)
     return _hive.restored(dataset, found.paths, found.columns, types)
@@ -105,6 +109,19 @@ def _taking_any_name(data: Any) -> Iterator[None]:
         context.use_datasource_v2 = before
 
 
+@contextlib.contextmanager
+def _with_few_actors(files: int) -> Iterator[None]:
+    """Ray's second Parquet reader starts 32 processes to read footers, however few there are, unless told otherwise."""
+    if _FOOTER_ACTORS in os.environ:
+        yield
+        return
+    os.environ[_FOOTER_ACTORS] = str(min(1 + files // _FOOTERS_PER_ACTOR, 32))
+    try:
+        yield
+    finally:
+        os.environ.pop(_FOOTER_ACTORS, None)
+
+
 def _footer(place: Place, file: File) -> _Footer | None:
     with place.at(file.path).explaining("read", pa.ArrowException), place.filesystem().open_input_file(file.path) as it:
         try:
@@ -135,7 +152,8 @@ def _check_folders(place: Place, footers: dict[File, _Footer], partitioning: Any
     """Refuse a folder such as lr=0.1 above a file with other values of lr. Ray would replace them without a word."""
     named = {file.path: _hive.values_from(file.path, partitioning) for file in footers}
 
-    def check(path: str) -> None:
+    def check(file: File) -> None:
+        path = file.path
         with place.at(path).explaining("read", pa.ArrowException), place.filesystem().open_input_file(path) as it:
             own = pq.ParquetFile(it).read(columns=list(named[path]))
         for name, text in named[path].items():
@@ -195,8 +213,9 @@ def _int96_unit(place: Place, footers: dict[File, _Footer]) -> str:
     )
 
 
-def _int96_misfits(place: Place, path: str) -> dict[str, str]:
+def _int96_misfits(place: Place, file: File) -> dict[str, str]:
     """For each unit, a value that it would change."""
+    path = file.path
     found: dict[str, str] = {}
     with place.at(path).explaining("read", pa.ArrowException), place.filesystem().open_input_file(path) as it:
         coarse, fine = (pq.ParquetFile(it, coerce_int96_timestamp_unit=unit) for unit in ("us", "ns"))

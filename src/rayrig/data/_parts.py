@@ -14,13 +14,15 @@ Part = Callable[[], Iterator[pa.Table]]
 
 def dataset(name: str, parts: Sequence[Part]) -> Any:
     # Naming the number keeps Ray from splitting each part into hundreds of small blocks.
-    return ray_data().read_datasource(_Parts(name, parts), override_num_blocks=len(parts))
+    return ray_data().read_datasource(Parts(name, parts), override_num_blocks=len(parts))
 
 
-class _Parts(Datasource):
+class Parts(Datasource):
+    """Runs one task for each part."""
+
     def __init__(self, name: str, parts: Sequence[Part]) -> None:
         super().__init__()
-        self._name, self._parts = name, parts
+        self._name, self.parts = name, parts
 
     def get_name(self) -> str:
         return self._name
@@ -30,4 +32,4 @@ class _Parts(Datasource):
 
     def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[ReadTask]:
         unknown = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
-        return [ReadTask(part, unknown) for part in self._parts]
+        return [ReadTask(part, unknown) for part in self.parts]

@@ -97,9 +97,9 @@ class Place:
 
         if self.account is None:
             return fs.LocalFileSystem()
-        from rayrig.data._blobs import BlobFileSystem
+        from rayrig.data._blobs import BlobFileSystem, Handler
 
-        return fs.PyFileSystem(fs.FSSpecHandler(BlobFileSystem(self.account)))
+        return fs.PyFileSystem(Handler(BlobFileSystem(self.account)))
 
     def for_deltalake(self) -> dict[str, Any]:
         """Its `table_uri` and `storage_options`. A token in them is not renewed."""

@@ -5,8 +5,10 @@ from typing import Any
 
 import pyarrow as pa
 import ray
+from ray import cloudpickle
 from ray.data.datasource import FileBasedDatasource
 
+from rayrig.data import _shares
 from rayrig.data._frames import ray_data
 from rayrig.data._place import Place
 
@@ -20,18 +22,24 @@ def dataset(name: str, place: Place, readers: _Readers, options: dict[str, Any])
     options.pop("file_extensions", None)  # the listing has applied them
     about_files = {key: options.pop(key) for key in _ABOUT_FILES if key in options}
     about_files["open_stream_args"] = options.pop("arrow_open_stream_args", None)
-    return data.read_datasource(_Streams(name, readers, filesystem=place.filesystem(), **about_files), **options)
+    source = _Streams(name, readers, filesystem=place.filesystem(), **about_files)
+    tasks = _shares.count(source.estimate_inmemory_data_size() or 0, len(readers))
+    if tasks < len(readers) and options.get("override_num_blocks") is None and "parallelism" not in options:
+        options["override_num_blocks"] = tasks  # Ray would start one for each MiB
+    return data.read_datasource(source, **options)
 
 
 class _Streams(FileBasedDatasource):
     def __init__(self, name: str, readers: _Readers, **options: Any) -> None:
         super().__init__(list(readers), **options)
         # Every task carries this object, so it holds only a reference to the readers of all files.
-        self._title, self._readers, self._fetched = name, ray.put(readers), None
+        # They are packed one by one, since a task needs only a few.
+        packed = {path: cloudpickle.dumps(reader) for path, reader in readers.items()}
+        self._title, self._readers, self._fetched = name, ray.put(packed), None
 
     def get_name(self) -> str:
         return self._title
 
     def _read_stream(self, stream: Any, path: str) -> Iterator[pa.Table]:
         readers = self._fetched = self._fetched or ray.get(self._readers)
-        yield from readers[path](stream)
+        yield from cloudpickle.loads(readers[path])(stream)

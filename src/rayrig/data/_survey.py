@@ -4,23 +4,22 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from rayrig._base.errors import RayrigError
-from rayrig.data import _frames
+from rayrig.data import _frames, _shares
 from rayrig.data._listing import File
 
 T = TypeVar("T")
 # Up to here, starting tasks would take longer than the work.
 _FEW_FILES, _FEW_BYTES = 16, 8 << 20
-_MOST_TASKS = 256
 
 
-def of_each(files: Sequence[File], examine: Callable[[str], T]) -> list[T | RayrigError]:
-    """What `examine` returns or raises for each path. Workers do it, unless there is little to read."""
+def of_each(files: Sequence[File], examine: Callable[[File], T]) -> list[T | RayrigError]:
+    """What `examine` returns or raises for each file. Workers do it, unless there is little to read."""
 
     def examine_all(some: Sequence[File]) -> list[T | RayrigError]:
         outcomes: list[T | RayrigError] = []
         for file in some:
             try:
-                outcomes.append(examine(file.path))
+                outcomes.append(examine(file))
             except RayrigError as error:
                 outcomes.append(error)
         return outcomes
@@ -30,6 +29,6 @@ def of_each(files: Sequence[File], examine: Callable[[str], T]) -> list[T | Rayr
     _frames.ray_data()
     import ray
 
-    task, step = ray.remote(examine_all), -(-len(files) // _MOST_TASKS)
-    shares = ray.get([task.remote(files[start : start + step]) for start in range(0, len(files), step)])
+    task = ray.remote(examine_all)
+    shares = ray.get([task.remote(some) for some in _shares.divide(files, [file.size for file in files])])
     return [outcome for share in shares for outcome in share]
