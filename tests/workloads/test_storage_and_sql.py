@@ -218,6 +218,24 @@ def test_delta_modes_versions_and_filters(lake):
         data.read_delta(address, version=7)
 
 
+def test_delta_files_share_tasks_and_only_what_is_chosen_is_read(tmp_path):
+    table = pa.table({"id": range(40), "x": [float("nan"), 1.0] * 20, "part": [it // 2 for it in range(40)]})
+    deltalake.write_deltalake("t", table, partition_by="part")
+    whole = data.read_delta("t").materialize()
+    assert (ids(whole), whole.num_blocks() < 20) == (list(range(40)), True)
+    if not hasattr(ray.data.Datasource, "get_projection_map"):
+        return  # this Ray passes nothing down to a reader
+    from ray.data.expressions import col
+
+    assert ids(data.read_delta("t").filter(expr=col("x") != 1.0)) == list(range(0, 40, 2))
+    assert data.read_delta("t").count() == 40
+    [first], [last] = (tmp_path.glob(f"t/part={it}/*") for it in (0, 19))
+    pq.write_table(pa.table({"id": [0, 1], "x": ["no", "floats"]}), first)
+    last.unlink()
+    chosen = data.read_delta("t").filter(expr=col("part") < 1).select_columns(["part", "id"])
+    assert [list(row.items()) for row in rows(chosen)] == [[("part", 0), ("id", it)] for it in (0, 1)]
+
+
 def test_a_failed_delta_write_leaves_the_table_as_it_was(lake, azurite):
     address, container = f"{lake}/table", azurite.container(lake.partition("//")[2].partition("@")[0])
     data.write_delta(numbers(10, 1), address)

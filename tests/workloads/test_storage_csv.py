@@ -253,6 +253,32 @@ def test_a_type_may_change_late_in_a_large_file():
     assert table.select(["a", "b"])[-2:].to_pydict() == {"a": [1.0, 2.5], "b": ["1", "007"]}
 
 
+@pytest.mark.parametrize("block_size", range(20, 34))
+def test_a_file_is_cut_only_between_rows(block_size):
+    cells = ["\ufeffx", 'a\r\n"b', "\n\n,", "y"] * 4
+    content = "a,n\r\n" + '\ufeffx,1\r\n"a\r\n""b",1\r\n"\n\n,",1\r\ny,1\r\n' * 4
+    assert read(content, read_options=ReadOptions(block_size=block_size)) == {"a": cells, "n": [1] * 16}
+    with pytest.raises(RayrigError, match="a quote in the row at line 30"):
+        read(content + '"open,1\n' + "z,1\n", read_options=ReadOptions(block_size=block_size))
+
+
+def test_a_word_for_null_is_null_with_spaces_or_quotes_too():
+    convert = ConvertOptions(null_values=["", "-999"])
+    assert read("a,b\n -999,1\n2,-999\n", convert_options=convert) == {"a": [None, 2], "b": [1, None]}
+    assert read('a\n"NaN"\n2.5\n', convert_options=ConvertOptions(quoted_strings_can_be_null=False)) == {
+        "a": [None, 2.5]
+    }
+
+
+@pytest.mark.parametrize(("later", "message"), [("a,b\n007,x\n", "has changed"), ('a,b\n100,"x\n2,y\n', "a quote")])
+def test_a_file_that_changes_after_the_examination_is_checked_again(later, message):
+    Path("a.csv").write_text("a,b\n100,x\n")
+    [reader] = _csv.plan(_place.find("a.csv", None), {}).values()
+    assert pa.concat_tables(reader(pa.BufferReader(b"a,b\n100,x\n2,y\n")))["a"].to_pylist() == [100, 2]
+    with pytest.raises(RayrigError, match=message):
+        list(reader(pa.BufferReader(later.encode())))
+
+
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(
     rows=st.lists(st.lists(st.text('x ,;|\t"\r\n\\é', max_size=5).map("{}x".format), min_size=2, max_size=2)),

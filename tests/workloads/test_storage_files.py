@@ -7,6 +7,7 @@ import deltalake
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from adlfs import AzureBlobFile
 from workloads.servers import KEY
 
 from rayrig import RayrigError
@@ -70,6 +71,28 @@ def test_a_public_container_needs_no_credential(azurite, monkeypatch):
     for private in (f"{azurite.new_container()}/a.csv", f"{unlisted}/folder"):
         with pytest.raises(pytest.fail.Exception, match="a sign-in was tried"):
             _place.find(f"{azurite.endpoint}/{private}", None, must_exist=True)
+
+
+def test_no_more_of_a_blob_is_fetched_than_is_read(azurite, monkeypatch):
+    place = _place.find(f"{azurite.endpoint}/{azurite.new_container()}", KEY)
+    table = pa.table({name: range(100_000) for name in "abcd"})
+    pq.write_table(table, parquet := pa.BufferOutputStream(), use_dictionary=False, compression="none")
+    put(place, {"a.parquet": parquet.getvalue().to_pybytes(), "a.csv": (text := b"a,b\n" + b"1,some text\n" * 300_000)})
+    fetched, fetch = [], AzureBlobFile._fetch_range
+
+    def counting(file, start, end):
+        fetched.append(content := fetch(file, start, end))
+        return content
+
+    monkeypatch.setattr(AzureBlobFile, "_fetch_range", counting)
+    with place.filesystem().open_input_file(f"{place.path}/a.parquet") as file:
+        assert pq.ParquetFile(file).read(["b"]) == table.select(["b"])
+    assert table["b"].nbytes < sum(map(len, fetched)) < 1.2 * table["b"].nbytes
+    for held, most in [(len(text), 1), (0, 1.1)]:  # a file that is too large to hold is also opened for its header
+        fetched.clear()
+        monkeypatch.setattr(_csv, "_HELD_BYTES", held)
+        _csv.plan(place.at(f"{place.path}/a.csv"), {})
+        assert len(text) <= sum(map(len, fetched)) <= most * len(text)
 
 
 def test_parquet_is_known_by_its_content_and_no_file_is_passed_over_in_silence(tmp_path, capsys):

@@ -56,7 +56,7 @@ class Regular:
         parse = csv.ParseOptions(
             delimiter=self._delimiter, newlines_in_values=True, ignore_empty_lines=self._skips_empty_lines
         )
-        return csv.read_csv(pa.BufferReader(piece), read, parse, convert)
+        return csv.open_csv(pa.BufferReader(piece), read, parse, convert).read_all()  # read_csv is slower to start
 
 
 def _is_blank(cell: pa.Scalar) -> bool:

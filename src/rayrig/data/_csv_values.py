@@ -170,12 +170,18 @@ def _numbers(values: pa.Array, kind: pa.DataType, mark: str) -> pa.Array | None:
         if not _all(values, _WITH_COMMA):
             return None
         values = pc.replace_substring(pc.replace_substring_regex(values, _THOUSANDS, ""), ",", ".")
-    if not _all(values, f"{_FLOAT}|{_NOT_FINITE}" if kind == FLOAT else _WHOLE):
+    if not (_all(values, _WHOLE) if kind == INTEGER else _are_floats(values)):
         return None
     numbers = values.cast(kind)
     if kind == FLOAT and (is_infinite := pc.is_inf(numbers)).true_count:
         return numbers if _all(values.filter(is_infinite), _NOT_FINITE) else None  # or else one has overflowed
     return numbers
+
+
+def _are_floats(values: pa.Array) -> bool:
+    """Most columns hold only short decimals, whose pattern compiles in a fraction of the full one's time."""
+    is_short = (pc.max(pc.binary_length(values)).as_py() or 0) <= 15
+    return (is_short and _all(values, rf"{_WHOLE}(\.\d+)?")) or _all(values, f"{_FLOAT}|{_NOT_FINITE}")
 
 
 def _truths(values: pa.Array, convert_options: Any) -> pa.Array | None:
