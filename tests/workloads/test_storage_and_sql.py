@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import sys
 from decimal import Decimal
 from pathlib import Path
 from urllib.parse import parse_qs
@@ -22,7 +23,7 @@ from workloads.servers import ACCOUNT, KEY, PASSWORD, psql
 import rayrig.dask
 import rayrig.sql
 from rayrig import RayrigError, data
-from rayrig.data import _parts
+from rayrig.data import _hive, _parts
 
 pytestmark = pytest.mark.usefixtures("cluster")
 NOON = datetime.datetime(2024, 2, 29, 12, 0, 0, 123456)
@@ -174,9 +175,13 @@ def test_what_would_not_come_back_is_refused(tmp_path):
         (data.write_delta, {"a": [1, "x"]}, {}, "several types"),
         (data.write_delta, {"a": pd.period_range("2024-01", periods=1, freq="M")}, {}, "periods"),
         (data.write_csv, {"a": [b"\xff"]}, {}, "CSV cannot hold"),
+        (data.write_parquet, {"a": [1], "k": [_hive.NULL]}, {"partition_cols": ["k"]}, "^the column 'k' holds"),
     ]:
         with pytest.raises(RayrigError, match=message):
             write(pd.DataFrame(frame), "out", **options)
+    for write in (data.write_parquet, data.write_delta):
+        with pytest.raises(RayrigError, match=r"^cannot write.*no child field.*$"):
+            write(pa.table({"a": [{}], "b": [1]}), "out")
     assert list(tmp_path.glob("out/**/*")) == []
 
 
@@ -252,6 +257,18 @@ def test_a_failed_delta_write_leaves_the_table_as_it_was(lake, azurite):
         data.write_delta(failing_at(numbers(), 99), address, mode="overwrite")
     assert set(container.list_blob_names(name_starts_with="table/_delta_log")) <= before
     assert ids(data.read_delta(address)) == list(range(10))
+
+
+def test_the_files_of_a_new_table_that_got_no_log_are_not_read_as_parquet(tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr("rayrig.data._delta_write._commit", lambda *_: sys.exit())
+        data.write_delta(numbers(10, 1), "t")
+    [left] = tmp_path.glob("t/*.parquet")
+    with pytest.raises(RayrigError, match="holds no file to read"):
+        data.read_parquet("t")
+    assert f"cut off: {left}" in capsys.readouterr().err
+    data.write_delta(numbers(3, 1), "t")
+    assert ids(data.read_delta("t")) == [0, 1, 2]
 
 
 def test_delta_notices_a_commit_that_came_between_and_rules_that_it_cannot_keep(tmp_path):

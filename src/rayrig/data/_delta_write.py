@@ -18,7 +18,7 @@ from deltalake.exceptions import DeltaError
 from deltalake.transaction import AddAction, create_table_with_add_actions
 
 from rayrig._base.errors import RayrigError
-from rayrig.data import _fitting, _frames, _hive, _listing, _schemas
+from rayrig.data import _fitting, _frames, _hive, _listing, _records, _schemas
 from rayrig.data._delta_read import open_table
 from rayrig.data._place import Place, parents
 
@@ -40,7 +40,11 @@ def write(data: Any, place: Place, mode: str, partition_by: list[str] | None) ->
         _check_no_plain_files(place)
     kept = pa.schema(table.schema().to_arrow()) if table is not None and mode == "append" else None
     dataset, tag = _frames.as_dataset(data), uuid.uuid4().hex
+    marker = place.at(f"{_records.folder_of(place.path)}/{tag}{_listing.NEW_TABLE}")
     try:
+        if table is None:  # until there is a log, only this keeps our files from being read as plain Parquet
+            with place.explaining("write to"):
+                marker.put(b"")
         written = _frames.for_each_block(dataset, _write_block, place, tag, kept, partition_by or [])
         schema = kept or _schemas.common(
             [schema for schema, _ in written] or [_schemas.plain(_frames.arrow_schema(dataset))]
@@ -48,13 +52,16 @@ def write(data: Any, place: Place, mode: str, partition_by: list[str] | None) ->
         with place.explaining("write these types to", Exception):  # deltalake raises no narrower kind
             delta_schema = table.schema() if table is not None and kept else Schema.from_arrow(schema)
     except BaseException as error:
-        _remove_files(place, tag)
+        if _remove_files(place, tag) and table is None:
+            _unmark(marker)
         if isinstance(error, RayrigError) and str(place) not in error.message:
             raise RayrigError(f"cannot write to {place}: {error.message}", error.remedy) from None
         raise
     # From here on the files stay: a commit that reports a failure may still have landed.
     with place.explaining("commit to", DeltaError):
         _commit(table, place, mode, delta_schema, partition_by, [file for _, files in written for file in files])
+    if table is None:
+        _unmark(marker)
 
 
 def _commit(
@@ -112,20 +119,23 @@ def _write_block(
 
     # A column of nulls has no type yet, and readers take a missing one as null.
     typed = [field.name for field in block.schema if field.name in partition_by or not pa.types.is_null(field.type)]
-    pyarrow.dataset.write_dataset(
-        block.select(typed),
-        place.path,
-        filesystem=place.filesystem(),
-        format="parquet",
-        partitioning=partition_by or None,
-        partitioning_flavor="hive" if partition_by else None,
-        basename_template=f"part-{tag}-{uuid.uuid4().hex[:12]}-{{i}}.parquet",
-        existing_data_behavior="overwrite_or_ignore",
-        max_partitions=max(len(block), 1),
-        min_rows_per_group=1 << 17,
-        create_dir=place.account is None,
-        file_visitor=note,
-    )
+    try:
+        pyarrow.dataset.write_dataset(
+            block.select(typed),
+            place.path,
+            filesystem=place.filesystem(),
+            format="parquet",
+            partitioning=partition_by or None,
+            partitioning_flavor="hive" if partition_by else None,
+            basename_template=f"part-{tag}-{uuid.uuid4().hex[:12]}-{{i}}.parquet",
+            existing_data_behavior="overwrite_or_ignore",
+            max_partitions=max(len(block), 1),
+            min_rows_per_group=1 << 17,
+            create_dir=place.account is None,
+            file_visitor=note,
+        )
+    except pa.ArrowNotImplementedError as error:
+        raise RayrigError(f"Parquet cannot hold this data: {error}") from None
     return block.schema, added
 
 
@@ -150,9 +160,17 @@ def _check_no_plain_files(place: Place) -> None:
             )
 
 
-def _remove_files(place: Place, tag: str) -> None:
-    """Remove the files of a failed write, if possible. No reader sees those that stay, and VACUUM removes them."""
+def _remove_files(place: Place, tag: str) -> bool:
+    """Remove the files of a failed write, and say whether that worked. VACUUM removes those that stay."""
     with contextlib.suppress(Exception):
         for file in _listing.below(place.filesystem(), place.path):
-            if tag in file.base_name:
+            if file.base_name.startswith(f"part-{tag}"):
                 place.at(file.path).remove()
+        return True
+    return False
+
+
+def _unmark(marker: Place) -> None:
+    with contextlib.suppress(Exception):  # a SAS may not allow it, and the marker does no harm
+        marker.remove()
+        marker.at(next(parents(marker.path))).remove_if_empty()

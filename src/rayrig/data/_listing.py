@@ -24,6 +24,8 @@ _HIDDEN = re.compile(r"/\.|/_(?![^/]*=[^/]*/)")  # as in Spark, _COLUMN=VALUE is
 _BOOKKEEPING = re.compile(rf"/({_records.FOLDER}|_delta_log)/")
 _DELTA_LOG = re.compile(r"(.*?)/_delta_log(/.*)?", re.S)
 NO_ROWS = "rayrig-no-rows"  # the name of a file that only keeps the columns
+NEW_TABLE = ".new-delta-table"  # after a write's tag, the name of a record that its files have no log yet
+_NEW_TABLE = re.compile(rf".*/{_records.FOLDER}/(\w+){re.escape(NEW_TABLE)}", re.S)
 _MOST_NAMED = 5
 _MOST_SCANS = 5
 
@@ -150,12 +152,16 @@ def _scan(place: Place, *, is_pattern: bool = True) -> _Scan:
     known = {it.path: it for it in [*found, *around(place, [it.path for it in matches])]}
     check_readable(journals := _journal.among(place, known))
     left_out = _journal.hidden_by(journals)
+    tables = delta_tables(known.values())
+    # With a log beside them they are a table's files, which the readers refuse.
+    marked = (match for match in map(_NEW_TABLE.fullmatch, known) if match and tables.isdisjoint(parents(match[0])))
+    unlogged = tuple(f"part-{match[1]}-" for match in marked)
     shown, hidden, unfinished = {}, set(), set()
     for it in found:
         rest = it.path[len(base) :]
         if it.type == fs.FileType.Directory or (rest and _MARKER.fullmatch(it.base_name)) or _BOOKKEEPING.search(rest):
             continue
-        if _journal.is_within(it.path, left_out):
+        if _journal.is_within(it.path, left_out) or it.base_name.startswith(unlogged):
             unfinished.add(it.path)
         elif _HIDDEN.search(rest):
             hidden.add(it.path)
@@ -163,7 +169,6 @@ def _scan(place: Place, *, is_pattern: bool = True) -> _Scan:
             shown[it.path] = File(it.path, it.size or 0)
     # One that lies within two such folders is only staged.
     records = [it for it in known if it.count(f"/{_records.FOLDER}/") == 1 and not _journal.is_within(it, left_out)]
-    tables = delta_tables(known.values())
     if place.account is None and (real := os.path.realpath(base)) != base and not tables:
         tables = {base} if delta_tables(around(place.at(real), [real])) else set()  # a link into a table
     return _Scan(shown, sorted(hidden), sorted(unfinished), sorted(records), tables)

@@ -1,10 +1,13 @@
 """Writing a Dataset as Parquet files. Ray Data does it, and we add what its files would not say."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rayrig._base.errors import RayrigError
 from rayrig.data import _folders, _frames, _hive
 from rayrig.data._place import Place
 
@@ -20,10 +23,19 @@ def _write_all(dataset: Any, options: dict[str, Any], folder: Place) -> None:
         noted = functools.partial(_hive.with_types_noted, names=list(names))
         if (schema := _frames.known_schema(dataset, may_run=False)).names:
             noted(schema.empty_table())  # a wrong column shows here, and not in a task
-        dataset = dataset.map_batches(noted, batch_format="pyarrow", batch_size=None, zero_copy_batch=True)
+
+        def note_types(block: pa.Table) -> Iterator[pa.Table]:
+            yield noted(block)  # Ray keeps only the text of a plain function's error, but a generator's as it is
+
+        dataset = dataset.map_batches(note_types, batch_format="pyarrow", batch_size=None, zero_copy_batch=True)
     # In Ray 2.48's own overwrite, each task deletes the files of the others.
     options = {**options, "mode": "append", "try_create_dir": True}
-    dataset.write_parquet(folder.path, filesystem=folder.filesystem(), **options)
+    try:
+        with _frames.plain_errors():
+            dataset.write_parquet(folder.path, filesystem=folder.filesystem(), **options)
+    except pa.ArrowNotImplementedError as error:
+        cause = str(getattr(error, "cause", error)).partition("\n")[0]  # without Ray's traceback and advice
+        raise RayrigError(f"cannot write this data as Parquet: {cause}") from None
 
 
 def _write_empty(dataset: Any, options: dict[str, Any], file: Place) -> None:
