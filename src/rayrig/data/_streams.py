@@ -23,9 +23,9 @@ def dataset(name: str, place: Place, readers: _Readers, options: dict[str, Any])
     about_files = {key: options.pop(key) for key in _ABOUT_FILES if key in options}
     about_files["open_stream_args"] = options.pop("arrow_open_stream_args", None)
     source = _Streams(name, readers, filesystem=place.filesystem(), **about_files)
-    tasks = _shares.count(source.estimate_inmemory_data_size() or 0, len(readers))
-    if tasks < len(readers) and options.get("override_num_blocks") is None and "parallelism" not in options:
-        options["override_num_blocks"] = tasks  # Ray would start one for each MiB
+    if options.get("override_num_blocks") is None and "parallelism" not in options:
+        # Ray would make a block of each MiB, up to 200 of them.
+        options["override_num_blocks"] = _shares.count(source.estimate_inmemory_data_size() or 0, len(readers))
     return data.read_datasource(source, **options)
 
 
