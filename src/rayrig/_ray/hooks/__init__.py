@@ -23,6 +23,7 @@ ADAPTATIONS = {
     "ray.train.v2.api.data_parallel_trainer": ["storage.check_trains"],
     "ray.train.v2._internal.execution.worker_group.worker_group": ["pools.warm_trains_workers"],
     "ray.train.v2._internal.util": ["pools.trace_trains_function"],
+    "ray.train.v2._internal.state.util": ["probes.ask_the_gcs_about_actors"],
     "ray._private.accelerators.amd_gpu": ["probes.leave_amd_to_us"],
     "ray._common.usage.usage_lib": ["probes.skip_cloud_metadata"],
     "ray._private.usage.usage_lib": ["probes.skip_cloud_metadata"],
