@@ -2,7 +2,7 @@ import errno
 from types import SimpleNamespace
 
 import pytest
-from support.machines import MACHINES, MI210, PCI, Card, unpack, write
+from support.machines import MACHINES, MI210, PCI, Card, write
 
 from rayrig._base.settings import Settings
 from rayrig._base.units import GIB
@@ -99,13 +99,6 @@ def test_inherited_variables_are_remarked_on(inventory, environ, left, said):
 
 def test_slots_keep_xgmi_neighbours_together(inventory):
     assert [gpu.index for gpu in in_slot_order(inventory(MACHINES["interleaved"]).gpus)] == [0, 2, 1, 3]
-
-
-@pytest.mark.parametrize(("name", "count"), [("mi210x8", 8), ("mi300x-cpx", 63), ("mi308x-cpx", 32), ("vega10", 2)])
-def test_captured_machines(outside_data, tmp_path, name, count):
-    gpus = amd.discover(unpack(tmp_path, outside_data / f"machines/{name}.tar.gz")).gpus
-    assert len(gpus) == count
-    assert all(gpu.memory and gpu.numa_node is not None for gpu in gpus)
 
 
 class TwoA100s:

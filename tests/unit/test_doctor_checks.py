@@ -262,7 +262,7 @@ def test_every_finding_is_in_the_manual_and_in_a_test():
         return "".join(path.read_text() for pattern in patterns for path in REPOSITORY.glob(pattern))
 
     ids = set(re.findall(r'\bid="([a-z-]+)"', text("src/rayrig/_doctor/**/*.py")))
-    manual, tests = text("docs/doctor.md"), text("tests/*/test_doctor*.py")
+    manual, tests = text("docs/reference/doctor.md"), text("tests/*/test_doctor*.py")
     assert len(ids) > 40 and [name for name in ids if f"`{name}`" not in manual or f'"{name}"' not in tests] == []
 
 

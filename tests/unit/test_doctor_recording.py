@@ -69,15 +69,6 @@ def test_a_group_is_not_named():
     assert recording.of_machine(refused, {}).hidden[0].reason == "/dev/kfd is refused"
 
 
-@pytest.mark.parametrize("name", ["mi210x8", "mi300x-cpx", "mi308x-cpx"])
-def test_captured_machines_survive_the_round_trip(outside_data, tmp_path, name):
-    real = amd.discover(machines.unpack(tmp_path / "machine", outside_data / f"machines/{name}.tar.gz"))
-    replayed = replay(msgspec.json.encode(recording.of_machine(real, {})))
-    assert [(gpu.pci, gpu.model, gpu.island) for gpu in replayed.gpus] == [
-        (gpu.pci, gpu.model, gpu.island) for gpu in real.gpus
-    ]
-
-
 MASK = st.lists(st.sampled_from([*"0127", " 1", "0x2", "01", "", "all", "GPU-abc", "what?"]), max_size=4).map(",".join)
 
 

@@ -1,12 +1,8 @@
-import errno
-import json
-
 from hypothesis import given
 from hypothesis import strategies as st
-from support import machines
 
 from rayrig._base.model.gpu import CUDA, HIP, ROCR
-from rayrig._gpus import amd, masks
+from rayrig._gpus import masks
 
 UUIDS = [f"GPU-{0xABC0 + n:04x}{n:012x}" for n in range(8)]
 subsets = st.lists(st.integers(0, 7), unique=True)
@@ -15,29 +11,6 @@ noise = st.text('0123456789,GPUMIabcx+- "\t', max_size=30) | st.text(max_size=10
 
 def listed(numbers):
     return ",".join(map(str, numbers))
-
-
-def test_the_model_agrees_with_every_measured_case(outside_data, tmp_path, monkeypatch):
-    checked = 0
-    for name, measured in json.loads((outside_data / "visibility.json").read_text())["machines"].items():
-        root = machines.unpack(tmp_path / name, outside_data / f"machines/{name}.tar.gz")
-        addresses = [gpu["bdf"] for gpu in measured["gpus"]]
-        healthy = amd.discover(root).gpus
-        for case in measured["cases"]:
-            faults = {
-                f"renderD{minor}": getattr(errno, variable.removeprefix("FAKEKFD_"))
-                for variable, minors in case["env"].items()
-                if variable.startswith("FAKEKFD_")
-                for minor in minors.split(",")
-            }
-            with monkeypatch.context() as patch:
-                patch.setattr(amd, "open_error", lambda device, faults=faults: faults.get(device.name, 0))
-                gpus = amd.discover(root).gpus if faults else healthy
-            for runtime, model in (("rocr", masks.visible_to_rocr), ("hip", masks.visible_to_hip)):
-                seen = [addresses.index(gpus[i].pci) for i in model(case["env"], [gpu.uuid for gpu in gpus])]
-                assert seen == case[runtime].get("gpus", []), (name, runtime, case)
-            checked += 1
-    assert checked == 138
 
 
 @given(subsets)

@@ -1,5 +1,7 @@
 import codecs
 import re
+import subprocess
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from support.running import REPOSITORY
 
 from rayrig import RayrigError
-from rayrig._base.settings import Settings, options_of, resolve, to_flags
+from rayrig._base.settings import Settings, resolve, to_flags
 from rayrig._base.units import GIB, format_duration, parse_duration, parse_size
 from rayrig._cli import cli
 from rayrig._run.launch import Launch
@@ -137,11 +139,8 @@ def test_the_example_targets_make_batch_scripts(target, monkeypatch):
     assert "#SBATCH --gpus-per-node=8" in script
 
 
-def test_every_setting_is_documented():
-    documented = set(
-        re.findall(r"`(--[a-z-]+)", "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md")))
-    )
-    assert {option.flag for option in options_of(Settings).values()} - documented == set()
+def test_the_generated_reference_is_up_to_date():
+    subprocess.run([sys.executable, REPOSITORY / "docs/generate.py", "--check"], check=True)
 
 
 @given(st.integers(1, 3599) | st.integers(60, 1439).map(lambda minutes: minutes * 60))

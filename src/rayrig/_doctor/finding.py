@@ -10,7 +10,7 @@ Level = Literal["error", "warning", "note"]
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    id: str  # docs/doctor.md lists them
+    id: str  # docs/reference/doctor.md lists them
     level: Level = "warning"
     evidence: str
     consequence: str

@@ -34,7 +34,13 @@ class Settings(AzureMLSettings):
         "The default, here, is the allocation we are in, else this machine.",
         "here",
     )
-    hosts: tuple[str, ...] = option(_HOSTS, WHERE, "Hosts for --on ssh; the first is the head.", (), scope=_OWN_SHELL)
+    hosts: tuple[str, ...] = option(
+        _HOSTS,
+        WHERE,
+        "Hosts to use, such as a,n[1-4]; the first is the head. Alone, it means --on ssh.",
+        (),
+        scope=_OWN_SHELL,
+    )
     via: str | None = option(
         kinds.text("HOST", r"\w[\w.@:%-]*", "a host as ssh knows it, such as me@login.example.org"),
         WHERE,
@@ -61,9 +67,11 @@ class Settings(AzureMLSettings):
         (),
         scope=Scope(needs="via on=ssh"),
     )
-    name: str | None = option(_NAME, WHERE, "The cluster's name.", scope=_HEAD)
+    name: str | None = option(_NAME, WHERE, "The cluster's name. Default: one that is made up.", scope=_HEAD)
 
-    nodes: int | None = option(kinds.whole_number(1, 10_000), SIZE, "Nodes. On one machine they divide it.")
+    nodes: int | None = option(
+        kinds.whole_number(1, 10_000), SIZE, "Nodes. Default: all of the allocation. On one machine they divide it."
+    )
     min_nodes: int | None = option(
         kinds.whole_number(1, 10_000),
         SIZE,
@@ -167,9 +175,18 @@ class Settings(AzureMLSettings):
     )
     client: bool = option(kinds.SWITCH, NETWORK, "Serve Ray Client, and attach through it.", False, scope=_HEAD)
 
-    env: dict[str, str] = option(kinds.VARIABLES, NODES, "Set or pass on an environment variable.", {})
+    env: dict[str, str] = option(
+        kinds.VARIABLES,
+        NODES,
+        "Set a variable on all nodes. Without a value, pass on yours, which keeps it off command lines.",
+        {},
+    )
     setup: tuple[str, ...] = option(
-        kinds.repeated("LINE"), NODES, "A shell line to run first, in a queued job or over ssh.", (), scope=_OWN_SHELL
+        kinds.repeated("LINE"),
+        NODES,
+        "A shell line to run first, in a queued job, over ssh or with --via.",
+        (),
+        scope=_OWN_SHELL,
     )
     wrap: str | None = option(kinds.text("COMMAND"), NODES, "Run each node through this command.", scope=_OWN_PYTHON)
     python: str | None = option(
@@ -180,7 +197,9 @@ class Settings(AzureMLSettings):
     )
     preload: tuple[str, ...] = option(_MODULES, NODES, "Import these too once per node, before workers are forked.", ())
     fork: bool = option(kinds.SWITCH, NODES, "Fork Ray's daemons and workers from one import. Default: on.", True)
-    temp_dir: str | None = option(kinds.PATH, NODES, "Where Ray's sockets, logs and spilled objects go.")
+    temp_dir: str | None = option(
+        kinds.PATH, NODES, "Where Ray's sockets, logs and spilled objects go. Default: RAY_TMPDIR, TMPDIR or /tmp."
+    )
     logs: str | None = option(kinds.PATH, NODES, "Gather all nodes' logs here, also after a good run.", scope=_HEAD)
 
     account: str | None = option(kinds.text("NAME"), QUEUE, "The account to charge.", scope=_SUBMITTING)
