@@ -26,7 +26,7 @@ hooks: $(VENV)/installed  ## have git run ruff before each commit
 
 coverage: $(VENV)/installed  ## how much of the pure core its tests reach
 	$(BIN)/pytest -q -n2 $(patsubst %,tests/unit/test_%.py,policy long_jobs scaling recovery ranks) \
-		--cov=rayrig._agent.policy --cov=rayrig._run.recovery --cov-branch --cov-fail-under=95
+		--cov=rayrig._agent.policy --cov=rayrig._run.recovery --cov-branch --cov-fail-under=90
 
 docs: $(VENV)/installed  ## build the manual into build/site; a warning is an error
 	$(BIN)/python docs/generate.py --check

@@ -52,7 +52,7 @@ def test_every_view_tells_the_same_story(run, amd_machine, tmp_path):
     status = until(settled_status, lambda: rayrig("status"), 60)
     trainer, embed, *rest = sorted(status["nodes"][0]["gpus"], key=lambda gpu: -gpu["reserved"])
     assert (trainer["pci"], trainer["reserved"], trainer["busy_percent"], trainer["flags"]) == (PCI[0], 1, 87, [])
-    assert trainer["holders"] == [{"kind": "actor", "name": "Trainer", "pid": pid, "fraction": 1}]
+    assert trainer["holders"] == [{"kind": "actor", "name": "Trainer", "pid": pid, "fraction": 1, "rank": None}]
     assert (embed["reserved"], embed["holders"][0]["kind"], embed["flags"]) == (0.5, "task", ["idle"])
     assert [(gpu["reserved"], gpu["celsius"]) for gpu in rest] == [(0, None)] * 2
     assert status["totals"] == [{"model": "AMD Instinct MI210", "gpus": 4, "reserved": 2.5, "busy_percent": 22}]

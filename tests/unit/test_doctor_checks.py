@@ -297,6 +297,7 @@ def test_a_flight_recorder_that_is_missing_or_off(machine, tmp_path, monkeypatch
     ("source", "said"),
     [("", "Workers inherit PyTorch"), ("import threading; threading.Timer(99, id).start()", "ahead of its task")],
 )
-def test_the_doctor_says_how_workers_get_pytorch(tmp_path, source, said):
+def test_the_doctor_says_how_workers_get_pytorch(tmp_path, monkeypatch, source, said):
     doctor_packages.torch(tmp_path, first=source)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     assert said in subprocess.run(["rayrig", "doctor", "--wait", "60"], capture_output=True, text=True).stdout

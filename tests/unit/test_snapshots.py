@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from support.folders import read, sent_here, write
 
 from rayrig._base.settings import Settings
-from rayrig._remote import listing, sending, snapshots, store
+from rayrig._remote import sending, snapshots, store
+from rayrig._transport.folder import listing
 
 NAMES = st.sampled_from(["a", "b", "a/b", "a/c", "b/a/c"])
 STEPS = st.tuples(st.sampled_from(["edit", "remove", "send", "send", "job writes", "job removes", "end", "end"]), NAMES)

@@ -4,7 +4,7 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -54,8 +54,8 @@ class LinkConsole(Console):
     def read_spec(self) -> AgentSpec | None:
         return AgentSpec.decode(line) if (line := self._orders.readline()) else None
 
-    def receive_folder(self) -> Iterator[bytes]:
-        self.emit(FolderWanted())
+    def receive_folder(self, has: Sequence[str]) -> Iterator[bytes]:
+        self.emit(FolderWanted(tuple(has)))
         for order in (order for order in self._read_orders() if isinstance(order, Input)):
             self.emit(Taken())
             if not order.data:

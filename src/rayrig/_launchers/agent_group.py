@@ -159,8 +159,8 @@ class AgentGroup:
             match event:
                 case messages.Listening(contact):
                     self._call_workers(contact)
-                case messages.FolderWanted() if self.shipper:
-                    self._in_background(self.shipper.send(link))
+                case messages.FolderWanted(has) if self.shipper:
+                    self._in_background(self.shipper.send(link, has))
                 case messages.Said(text, is_passing):
                     (progress if is_passing else say)(text)
                 case messages.Ready() if link is first:

@@ -36,7 +36,7 @@ class Build:
         self._environ = {"UV_CACHE_DIR": str(scratch / "cache"), **environ}
         self._environ = {name: it for name, it in self._environ.items() if name not in ("VIRTUAL_ENV", "UV_PYTHON")}
         self._own: list[Path] = []  # the folders of local projects
-        uv = bootstrap.get_uv(str(scratch))
+        uv = uv_in(scratch)
         self._uv = shutil.copy(uv, scratch / "uv-for-the-image") if wrap else uv
 
     def install(self, path: Path) -> None:
@@ -135,6 +135,16 @@ class Build:
                 tool.terminate()
         if status:
             raise RayrigError("the environment cannot be built, as the lines above say", "Nothing was started.")
+
+
+def uv_in(scratch: Path) -> str:
+    """The path of this host's uv, or of one that is put there."""
+    try:
+        return bootstrap.get_uv(str(scratch))
+    except (OSError, subprocess.SubprocessError):
+        raise RayrigError(
+            "--requirements needs uv, and pip cannot get it here", "Install it, or load it with --setup."
+        ) from None
 
 
 def _still_protected(path: Path, protected: Mapping[str, str]) -> dict[str, str]:

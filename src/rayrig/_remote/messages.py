@@ -10,9 +10,9 @@ from msgspec import Struct
 from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._monitor.summary import Summary
-from rayrig._remote.listing import Listing
 from rayrig._remote.survey import Facts
 from rayrig._run.record import ClusterRecord
+from rayrig._transport.folder.listing import Listing
 from rayrig._transport.folder.results import Results
 
 VERSION = 3

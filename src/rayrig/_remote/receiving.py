@@ -24,10 +24,10 @@ from rayrig._base.log import passed_over
 from rayrig._base.say import say
 from rayrig._base.text import printable
 from rayrig._remote import snapshots, store
-from rayrig._remote.listing import Entry, Listing
 from rayrig._remote.messages import NO_ROOM
 from rayrig._run.records import locked
 from rayrig._transport.folder import results
+from rayrig._transport.folder.listing import Entry, Listing
 
 Present = Mapping[str, os.stat_result]
 _MOST_TRIED = 10  # of the project's latest snapshots

@@ -13,11 +13,11 @@ from rayrig._base.settings import Settings
 from rayrig._base.units import MIB
 from rayrig._remote import rsync
 from rayrig._remote.connection import Connection
-from rayrig._remote.listing import Listing, entry_of
 from rayrig._remote.messages import Discard, Place, Prepare
 from rayrig._remote.session import Session, ask
 from rayrig._transport.folder import contents, patterns
 from rayrig._transport.folder.fetching import STAGE
+from rayrig._transport.folder.listing import Listing, entry_of
 
 _RULES = contents.Rules(
     500 * MIB,

@@ -17,7 +17,7 @@ from rayrig._base.errors import RayrigError
 from rayrig._base.host import files
 from rayrig._base.log import passed_over
 from rayrig._base.units import MIB
-from rayrig._remote.listing import Listing
+from rayrig._transport.folder.listing import Listing
 
 WORK, LISTING = "work", "listing.json"
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
+from rayrig._agent.head.server import HeadServer
 from rayrig._agent.policy.ranks import Ranks, Seen, Standstill
 from rayrig._agent.process.agent import Agent
 from rayrig._base.host.steady import steady_time
@@ -11,7 +12,7 @@ from rayrig._base.model.failure import Failure
 from rayrig._base.model.node import Demand
 from rayrig._run.outcome import Outcome
 from rayrig._run.run_log import Entry
-from rayrig._transport.tcp.messages import Report, Stacks
+from rayrig._transport.tcp.messages import Report
 
 _MOST_WARNINGS = 10  # in one attempt
 _REPORT_SECONDS = 1.6  # for every node's next one
@@ -21,8 +22,8 @@ _AT_THE_START = 2  # rounds of collectives, which setting up a model takes
 class Progress:
     """One attempt's progress. Collectives, finished tasks, saves, compiles and new output all count."""
 
-    def __init__(self, agent: Agent, attempt: int, gather_stacks: Callable[[], Awaitable[Stacks]]) -> None:
-        self._agent, self._attempt, self._gather_stacks = agent, attempt, gather_stacks
+    def __init__(self, agent: Agent, attempt: int, server: HeadServer) -> None:
+        self._agent, self._attempt, self._server = agent, attempt, server
         self.ranks = Ranks()
         self._efforts: dict[str, int] = {}  # by node
         self._task_rounds = self._other_work = self._rank_count = 0
@@ -69,10 +70,11 @@ class Progress:
 
     async def _warn_of(self, standstill: Standstill) -> None:
         """Once for each rank and place, since a long save comes again and again."""
-        text, place = standstill.told((await self._gather_stacks()).stacks if standstill.awaited else ())
+        text, place = standstill.told((await self._server.gather_stacks()).stacks if standstill.awaited else ())
         if place not in self._told and not self._agent.is_ending:
             self._told.add(place)
             self._agent.console.say(f"warning: {text}")
+            self._server.warn_clients(self._agent.failure(text, host="PyTorch"))
             self._agent.notifier.tell("hang", self._attempt, f"may be hung: {text}")
             if self._agent.recorder:
                 self._agent.recorder.log(Entry(kind="Standstill", text=text))

@@ -245,7 +245,7 @@ class Head(Role):
 
     def _begin_progress(self) -> None:
         self._progress, self._has_got_somewhere = (
-            Progress(self._agent, self._policy.attempt, self._server.gather_stacks),
+            Progress(self._agent, self._policy.attempt, self._server),
             False,
         )
         self._server.on_report = self._progress.hear_node

@@ -19,6 +19,7 @@ from rayrig._agent.process.scheduler_client import SchedulerClient
 from rayrig._base.host import peers, processes
 from rayrig._base.host.threads import in_thread
 from rayrig._base.log import passed_over
+from rayrig._base.model.failure import Failure
 from rayrig._base.model.status import ClusterStatus
 from rayrig._ray.hooks.this_node import PROGRAM
 from rayrig._run.outcome import Outcome
@@ -74,6 +75,11 @@ class HeadServer:
             channel.send(message)
         elif own := self._own.get(to):
             own.obey(message)
+
+    def warn_clients(self, trouble: Failure) -> None:
+        """An `exec` or an attached program does not see the head's own output."""
+        for client in (it for it in self._policy.clients if not it.bystander):
+            self.send(client, Trouble(trouble, fatal=False))
 
     def addresses_reached(self) -> list[str]:
         """Ours, as each node has called it."""

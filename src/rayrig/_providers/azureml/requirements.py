@@ -9,7 +9,7 @@ from pathlib import Path
 from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._base.host import commands
 from rayrig._base.settings import Settings
-from rayrig._packages import bootstrap, requirements
+from rayrig._packages import build, requirements
 
 
 def as_packages(settings: Settings) -> Settings:
@@ -33,7 +33,7 @@ def as_packages(settings: Settings) -> Settings:
 def _of_a_lock(path: Path) -> list[str]:
     options = ["--frozen", "--no-dev", "--no-hashes", "--no-emit-local", "--no-annotate", "--no-header", "--quiet"]
     with tempfile.TemporaryDirectory() as scratch:
-        export = [bootstrap.get_uv(scratch), "export", *options, "--project", str(path.parent)]
+        export = [build.uv_in(Path(scratch)), "export", *options, "--project", str(path.parent)]
         return commands.run(export, environ=os.environ).splitlines()
 
 

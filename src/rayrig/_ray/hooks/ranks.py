@@ -61,14 +61,17 @@ class _Probe:
         self._write()
 
     def run(self) -> None:
+        with contextlib.suppress(Exception):  # another PyTorch may answer in another form
+            self._watch()
+        if _probes.get(os.getpid()) is self:
+            self._write(has_left=True, awaits=[])
+
+    def _watch(self) -> None:
         note, moved_at, jitter = self._note, time.monotonic(), random.Random()  # or we might keep step with the job
         before, is_explained = self._counters(), False
         for look in itertools.count(1):
             time.sleep(jitter.uniform(0.5, 1.5) / _LOOKS_A_SECOND)
-            if _probes.get(os.getpid()) is not self:
-                return
-            if not self._c10d.is_initialized():
-                self._write(has_left=True, awaits=[])
+            if _probes.get(os.getpid()) is not self or not self._c10d.is_initialized():
                 return
             counters = self._counters()
             is_waiting = any(entered > finished for entered, finished in counters)

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import io
+import json
 import os
 import shutil
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rayrig._base.errors import RayrigError
@@ -18,10 +19,11 @@ from rayrig._base.log import passed_over
 from rayrig._base.say import say
 from rayrig._base.units import MIB, format_size
 from rayrig._run.agent_spec import AgentSpec, Shell, WorkingFolder
-from rayrig._transport.folder import contents, results
+from rayrig._transport.folder import contents, results, reuse
+from rayrig._transport.folder.reuse import WORK
 from rayrig._transport.stdio.link import Link
 
-_WORK = "work"  # in a host's copy
+Receive = Callable[[Sequence[str]], Iterator[bytes]]  # from the marks of what a host has, to the rest
 _RULES = contents.Rules(
     500 * MIB, 100_000, "Leave that out with --ignore, or start from a folder that the hosts share."
 )
@@ -44,24 +46,35 @@ class Shipper:
             sign, self.made_at = {"fingerprint": contents.fingerprint(self._path)}, time.time()
         self.folder = WorkingFolder(path=str(self._path), copy=f"/tmp/{cluster}-{tag}", **sign)
         self.recipients: list[Shell] = []
+        self._packed: dict[frozenset[str], bytes] = {}
 
     def close(self) -> None:
         with passed_over(OSError):
             self._marker.unlink()
 
-    async def send(self, link: Link) -> None:
+    async def send(self, link: Link, has: Sequence[str]) -> None:
+        """`has` are the marks of the files that the host has already."""
         if link.shell not in self.recipients:
             self.recipients.append(link.shell)
-        for start in [*range(0, len(self._packed), CHUNK_BYTES), len(self._packed)]:
-            await link.feed(self._packed[start : start + CHUNK_BYTES])
+        if (key := frozenset(has)) not in self._packed:
+            self._packed[key] = self._pack(key)
+        for start in [*range(0, len(packed := self._packed[key]), CHUNK_BYTES), len(packed)]:
+            await link.feed(packed[start : start + CHUNK_BYTES])
 
     @functools.cached_property
-    def _packed(self) -> bytes:
-        packed, rules = io.BytesIO(), _RULES._replace(is_ignored=self._marker.name.__eq__)
+    def _contents(self) -> dict[str, os.stat_result]:
+        rules = _RULES._replace(is_ignored=self._marker.name.__eq__)
+        return contents.of(self._path, rules.ignoring(self._path, self._ignore))
+
+    def _pack(self, but_for: frozenset[str]) -> bytes:
+        packed = io.BytesIO()
         try:
+            listed = json.dumps(marks := reuse.marks_of(self._contents)).encode()
             with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
-                for name in contents.of(self._path, rules.ignoring(self._path, self._ignore)):
-                    archive.add(self._path / name, name, recursive=False)
+                (first := tarfile.TarInfo(reuse.MARKS)).size = len(listed)
+                archive.addfile(first, io.BytesIO(listed))
+                for name in (it for it in self._contents if marks.get(it) not in but_for):
+                    archive.add(self._path / name, f"{WORK}/{name}", recursive=False)
         except OSError as error:
             raise RayrigError(f"cannot copy the working folder: {error}") from None
         say(f"copying {self._path} ({format_size(packed.tell())}) to {self.folder.copy} on hosts that lack it")
@@ -69,7 +82,7 @@ class Shipper:
 
 
 @contextlib.contextmanager
-def entered(spec: AgentSpec, receive: Callable[[], Iterator[bytes]], host: str) -> Iterator[None]:
+def entered(spec: AgentSpec, receive: Receive, host: str) -> Iterator[None]:
     """Work in the user's folder if this host shares it, and otherwise in a copy."""
     folder = spec.folder
     if folder is None or folder.copy is None or _is_shared(folder):
@@ -80,15 +93,15 @@ def entered(spec: AgentSpec, receive: Callable[[], Iterator[bytes]], host: str) 
         return
     copy = Path(folder.copy)
     if not (files.is_ours(copy) and (copy / results.SENT).exists()):  # an agent that is started again finds its copy
-        _make_copy(receive(), copy)
-    os.chdir(copy / _WORK)
+        _make_copy(receive, copy, folder.path)
+    os.chdir(copy / WORK)
     try:
         yield
     finally:
         if place := kept_copy(folder):
             say(f"the job wrote to its copy of the working folder, which is kept at {host}:{place[0]}")
         else:
-            shutil.rmtree(copy, ignore_errors=True)
+            reuse.park(copy, folder.path)
             if spec.settings.fetch:  # for `claim_copy`
                 copy.mkdir(mode=0o700, exist_ok=True)
 
@@ -102,7 +115,7 @@ def claim_copy(folder: WorkingFolder) -> None:
 
 
 def path_of_copy(folder: WorkingFolder) -> str:
-    return os.path.join(folder.copy or "", _WORK)
+    return os.path.join(folder.copy or "", WORK)
 
 
 def kept_copy(folder: WorkingFolder) -> tuple[Path, results.Stamps] | None:
@@ -111,7 +124,7 @@ def kept_copy(folder: WorkingFolder) -> tuple[Path, results.Stamps] | None:
     if not (files.is_ours(copy) and (copy / results.SENT).exists()):
         return None
     sent = results.sent_to(copy)
-    return (copy / _WORK, sent) if results.changed(copy / _WORK, sent) else None
+    return (copy / WORK, sent) if results.changed(copy / WORK, sent) else None
 
 
 def _is_shared(folder: WorkingFolder) -> bool:
@@ -122,7 +135,7 @@ def _is_shared(folder: WorkingFolder) -> bool:
     return folder.marker in names if folder.marker else folder.fingerprint == contents.fingerprint(Path(folder.path))
 
 
-def _make_copy(chunks: Iterator[bytes], copy: Path) -> None:
+def _make_copy(receive: Receive, copy: Path, source: str) -> None:
     with passed_over(OSError):  # an earlier agent may have left it empty
         copy.rmdir()
     try:
@@ -130,21 +143,25 @@ def _make_copy(chunks: Iterator[bytes], copy: Path) -> None:
     except OSError as error:
         raise RayrigError(f"cannot create {copy} for the working folder: {error.strerror}") from None
     try:
-        _unpack(chunks, copy / _WORK)
-        results.note_sent(results.stamps(copy / _WORK), copy)
+        had = reuse.take(source, copy)
+        _unpack(receive([*had.values()]), copy, had)
+        results.note_sent(results.stamps(copy / WORK), copy)
     except BaseException:
         shutil.rmtree(copy, ignore_errors=True)
         raise
 
 
-def _unpack(chunks: Iterator[bytes], copy: Path) -> None:
+def _unpack(chunks: Iterator[bytes], copy: Path, had: Mapping[str, str]) -> None:
     try:
-        copy.mkdir()
+        (copy / WORK).mkdir(exist_ok=True)
         with tempfile.TemporaryFile() as packed:
             packed.writelines(chunks)
             packed.seek(0)
             with tarfile.open(fileobj=packed) as archive:
                 archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # Python 3.10.12 and later
-                archive.extractall(copy)
+                marks, *others = archive.getmembers()
+                archive.extract(marks, copy)
+                reuse.make_way(copy, had)
+                archive.extractall(copy, others)
     except (OSError, tarfile.TarError) as error:
         raise RayrigError(f"cannot unpack the working folder in {copy}: {error}") from None

@@ -18,6 +18,8 @@ class Listening(Struct, tag=True):
 class FolderWanted(Struct, tag=True):
     """This host does not share the working folder, and wants a copy as Input."""
 
+    has: tuple[str, ...] = ()  # see `_transport/folder/reuse.py`
+
 
 class Said(Struct, tag=True):
     """A line for the user."""
