@@ -49,6 +49,11 @@ def test_attempts_that_only_redraw_a_bar_stop_after_three(run, tmp_path, around)
     assert (tmp_path / "ran").read_text().split() == ["file" if around == "{}" else "tty"] * 4  # the first has had news
 
 
+def test_a_notifier_that_cannot_be_parsed_is_not_quoted(run):
+    script = run("rayrig run --notify 'echo hush (' -- true").succeeds()
+    assert ("--notify has failed" in script.err, "hush" in script.err) == (True, False)
+
+
 def test_a_notifier_that_hangs_is_ended_and_changes_nothing(run):
     script = run("rayrig run --notify 'sleep 600' -- sh -c 'exit 3'")
     assert (script.wait(), "--notify was ended after" in script.err) == (3, True)

@@ -52,9 +52,10 @@ def test_the_oldest_kernels_and_stacks_go(monkeypatch):
     for age in range(5):
         Path(f"{age}{kernel_archive.SUFFIX}").touch()
         os.utime(f"{age}{kernel_archive.SUFFIX}", (age, age))
-    os.utime(node("a", {"old": "111", "new": "222"}) / "old", (0, 0))
+    os.utime(node("a", {"old/a": "1", "old/b": "11", "new/a": "222"}) / "old/a", (0, 0))
+    os.utime("a/old/b", (0, 0))
     save(Path("a").absolute())
-    assert restored() == {"new": "222"}
+    assert restored() == {"new/a": "222"}
     assert sorted(it.name[0] for it in Path().glob("*.zip")) == ["3", "4", "k"]
 
 

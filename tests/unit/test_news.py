@@ -14,7 +14,7 @@ REDRAWN = [
     "(Worker pid=7) \r" + BAR + "\x1b[32m [repeated {clock}x across cluster]\x1b[0m\n",
     "\x1b[2K\x1b[1A{spinner} step {step}\n{clock} seconds so far\n",
     "\r{spinner} waiting for batch {step}, {clock}s",
-    "2027-01-04 01:05:{clock:02},387\tINFO logging_progress.py:225 -- Total Progress: {step}/500\n",
+    "\rshard 0: 10%|" + "█" * 300 + "| {step}/5000\rshard 1: 20%|█| 7/5000",
 ]
 
 
@@ -29,6 +29,11 @@ def pieces_with_news(template, steps):
 def test_a_redrawn_line_is_news_only_when_its_count_moves(template):
     assert pieces_with_news(template, [1] * 9) == 1
     assert pieces_with_news(template, [1, 2, 3] * 3) == 9  # as in several epochs
+
+
+def test_ray_datas_report_is_news_only_with_new_figures():
+    report = "2027-01-04 01:05:{clock:02},387 INFO logging_progress.py:225 -- Tasks: %s; Queued blocks: {step}\n"
+    assert [pieces_with_news(report % 1 + report % 2, steps) for steps in ([1] * 9, range(9))] == [1, 9]
 
 
 @pytest.mark.parametrize("template", ["step done\n", "epoch done in {clock}s\r\n", "."])

@@ -104,6 +104,8 @@ def error(at, text="ValueError: no", is_echo=False):
         ([rank(0, gone_at=99), rank(1, gone_at=99.1)], None),  # the driver has ended them, and then failed
         ([rank(0, error=error(100.2, is_echo=True)), rank(1, gone_at=100.1)], None),  # its failure has ended them
         ([rank(0, error=error(-5000)), rank(1)], None),
+        ([rank(0, awaits=(WORLD,), gone_at=90), rank(1, gone_at=99)], None),
+        ([rank(0, error=error(90, is_echo=True), gone_at=99), rank(1, gone_at=99.1)], None),
     ],
 )
 def test_the_first_failure_is_told_from_its_echoes(reported, said):

@@ -12,6 +12,7 @@ import stat
 import struct
 import time
 import zipfile
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -46,7 +47,8 @@ def restore(archive: Path, folder: Path) -> None:
     """Add what the folder lacks. Another job may be using it."""
     with passed_over(*_DAMAGE), zipfile.ZipFile(archive) as stored:
         os.utime(archive)
-        for entry in _lacking(stored, stamps(folder)):
+        # Triton takes an entry for whole once it has its list of files.
+        for entry in sorted(_lacking(stored, stamps(folder)), key=lambda it: "/__grp__" in it.filename):
             (path := folder / entry.filename).parent.mkdir(parents=True, exist_ok=True)
             with stored.open(entry) as source, (part := folder / f"{os.urandom(8).hex()}.part").open("wb") as target:
                 shutil.copyfileobj(source, target)
@@ -115,11 +117,15 @@ def _lacking(stored: zipfile.ZipFile, ours: Mapping[str, Stamp]) -> list[zipfile
 
 
 def _newest(files: Mapping[str, Stamp]) -> Iterator[str]:
-    room = LARGEST
-    for name in sorted(files, key=lambda it: (it.startswith(_DATABASES), files[it]), reverse=True)[:MOST_FILES]:
-        if files[name].size <= room:
-            room -= files[name].size
-            yield name
+    """By whole folders, since Triton fails of an entry that lacks a file."""
+    folders: dict[str, list[str]] = defaultdict(list)
+    for name in sorted(files, key=lambda it: (it.startswith(_DATABASES), files[it]), reverse=True):
+        folders[os.path.dirname(name)].append(name)
+    room, places = LARGEST, MOST_FILES
+    for names in folders.values():
+        if (size := sum(files[it].size for it in names)) <= room and len(names) <= places:
+            room, places = room - size, places - len(names)
+            yield from names
 
 
 def _forget_old(folder: Path) -> None:

@@ -9,6 +9,7 @@ import fcntl
 import hashlib
 import os
 import platform
+import re
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -124,7 +125,9 @@ def _held(folder: Path) -> Path:
 def _key(gpus: Sequence[Gpu], python: Python, environ: Mapping[str, str]) -> str:
     rocm = files.tail(Path(environ.get("ROCM_PATH", "/opt/rocm"), ".info/version"), 100)
     stack = [sorted({it.model for it in gpus}), torch_build.installed(python.folders), rocm, python.version]
-    return hashlib.sha256(repr([*stack, platform.machine()]).encode()).hexdigest()[:12]
+    # Inductor compiles for this very CPU.
+    features = re.findall(r"(?m)^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(errors="replace"))[:1]
+    return hashlib.sha256(repr([*stack, platform.machine(), features]).encode()).hexdigest()[:12]
 
 
 def _archive_of(folder: Path) -> Path:

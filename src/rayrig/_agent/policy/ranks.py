@@ -116,8 +116,8 @@ class Ranks:
         return [it for name, it in self.standstills.items() if name not in before]
 
     def hung_gpus(self) -> Iterator[tuple[str, int, float]]:
-        """Each with its host, and for how long its rank has stood still."""
-        for seen in (it for found in self.standstills.values() for it in (*found.waiting, *found.awaited)):
+        """Each with its host, and for how long its rank has waited. An awaited rank may well be at work."""
+        for seen in (it for found in self.standstills.values() for it in found.waiting):
             yield from ((seen.host, gpu, seen.still_for) for gpu in seen.rank.gpus if seen.still_for >= HUNG_AFTER / 2)
 
     def shown_in(self, node: NodeStatus) -> NodeStatus:
@@ -191,9 +191,11 @@ def _failed_at(seen: Seen, world: list[Seen], ended_at: float) -> float | None:
     """When it has failed by itself. An echo does not count, nor a death in the job's own shutdown."""
     if error := seen.rank.error:
         return None if error.is_echo else error.at
-    died_at = None if seen.rank.has_left else seen.rank.gone_at
+    died_at = None if seen.rank.has_left or seen.rank.awaits else seen.rank.gone_at  # NCCL aborts those that wait
     if not died_at or died_at > ended_at:
         return None
     others = (it.rank for it in world if it is not seen)
     is_alone = all(not it.gone_at or it.gone_at > died_at + _ALONE_FOR for it in others)
-    return died_at if is_alone or any(it.rank.error for it in world) else None
+    return (
+        died_at if is_alone or any(it.rank.error and it.rank.error.at > died_at - _ALONE_FOR for it in world) else None
+    )

@@ -2,19 +2,21 @@
 
 import re
 
-_REDRAWS = re.compile(rb"[\r\x08]|\x1b\[[0-9]*[GK]|[0-9]%\||\[[0-9:]+[<,] ?[0-9?]|logging_progress\.py")
+_REDRAWS = re.compile(rb"[\r\x08]|\x1b\[[0-9]*[GK]|[0-9]%\||\[[0-9:]+[<,] ?[0-9?]")
+_OF_RAY_DATA = b"logging_progress.py"
+_LABEL = re.compile(rb".{0,200}?:(?= +[0-9]+(%|it|/))")
 _REDRAWS_LINES = re.compile(rb"\x1b\[[0-9;]*[AFH]")
 _NOISE = re.compile(
     rb"""
     \x1b\[[0-9;?]*[A-Za-z] | \[repeated\ [0-9]+x.*
-    | [0-9]{4}-[0-9]{2}-[0-9]{2} | [0-9]+(:[0-9]+)+([.,][0-9]+)?  # dates, times and addresses
-    | [0-9.?]+\ ?([A-Za-z]{0,9}/s(ec)?|s/[A-Za-z]+)\b  # rates
-    | [0-9.]+\ ?(ms|s|sec|seconds?|m|min|minutes?|h|hours?)(?![A-Za-z])
+    | [0-9]{4}-[0-9]{2}-[0-9]{2} | [0-9]{1,20}(:[0-9]+)+([.,][0-9]+)?  # dates, times and addresses
+    | [0-9.?]{1,20}\ ?([A-Za-z]{0,9}/s(ec)?|s/[A-Za-z]+)\b  # rates
+    | [0-9.]{1,20}\ ?(ms|s|sec|seconds?|m|min|minutes?|h|hours?)(?![A-Za-z])
     """,
     re.VERBOSE,
 )
 _SOURCE = re.compile(rb"pid=[0-9]+")
-_LOOKED_AT, _LONGEST_LINE = 8192, 400  # bytes, at the end of each piece and at the start of each line
+_LOOKED_AT = 8192  # bytes, at the end of each piece
 _MOST_REMEMBERED = 2000
 
 
@@ -28,25 +30,32 @@ class News:
         self._earlier, self._now = set[bytes](), set[bytes]()
 
     def read(self, data: bytes) -> None:
-        data = data[-_LOOKED_AT:].replace(b"\r\n", b"\n")
-        is_a_frame, has_news = bool(_REDRAWS_LINES.search(data)), False
-        for line in data.split(b"\n"):
-            if is_a_frame or _REDRAWS.search(line):
-                has_news |= any([self._has_moved(it[:_LONGEST_LINE]) for it in re.split(rb"[\r\x08]", line)])  # noqa: C419
-            elif line.strip():
-                has_news = True
-                self._remember(line[:_LONGEST_LINE])
-        self.pieces += has_news
+        data, news = data[-_LOOKED_AT:].replace(b"\r\n", b"\n"), []
+        if _REDRAWS_LINES.search(data):  # all lines of a frame count as one
+            self.pieces += self._has_moved(data)
+            return
+        for line in filter(bytes.strip, data.split(b"\n")):
+            if _OF_RAY_DATA in line:  # whose reports have like lines for different operators
+                news.append(self._shown.get(gist := _gist(line)) is None)
+                self._shown[gist] = b""
+            elif _REDRAWS.search(line):
+                news += map(self._has_moved, re.split(rb"[\r\x08]", line))
+            else:
+                news.append(True)
+                self._remember(line)
+        if len(self._shown) > _MOST_REMEMBERED:
+            self._shown.clear()
+        self.pieces += any(news)
 
     def begin_attempt(self) -> None:
         self._earlier, self._now, self.is_unlike_earlier_attempts = self._now, set(), False
 
     def _has_moved(self, line: bytes) -> bool:
+        """A bar is known by its worker, its label and its other words."""
         if not (gist := _gist(line)):
             return False
-        bar = b"".join(_SOURCE.findall(line)) + re.sub(rb"[0-9 ]", b"", gist)
-        if len(self._shown) > _MOST_REMEMBERED:
-            self._shown.clear()
+        label = _gist(found[0]) if (found := _LABEL.match(line)) else b""
+        bar = b"".join([*_SOURCE.findall(line), label, re.sub(rb"[0-9 ]", b"", gist)])
         before, self._shown[bar] = self._shown.get(bar), gist
         self._remember(line)
         return gist != before

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import signal
 import tempfile
 from collections.abc import Callable, Mapping
@@ -24,6 +25,7 @@ from rayrig._run.record import ClusterRecord
 
 Kind = Literal["hang", "restart", "end"]
 SECONDS = 20
+_QUOTED = re.compile(r"`.*|\S*://\S*")  # bash quotes a whole command that it cannot parse, and curl an address
 _LAST_LINES, _LONGEST_LINE = 20, 500
 
 
@@ -91,7 +93,8 @@ class Notifier:
                     os.killpg(child.process.pid, signal.SIGKILL)
                 return f"was ended after {SECONDS} s"
             said.seek(max(0, said.seek(0, os.SEEK_END) - _LONGEST_LINE))
-            return f"has failed with status {status}: {printable(files.last_lines(said.read(), 1))}" if status else None
+            complaint = _QUOTED.sub("...", printable(files.last_lines(said.read(), 1)))
+            return f"has failed with status {status}: {complaint}" if status else None
 
     def _is_first_to_tell(self, attempt: int) -> bool:
         """Several watchers may see one attempt end. Where they share no folder, twice is better than never."""

@@ -50,7 +50,9 @@ def sets_env(path: Path) -> bool:
         file = _read(path)
     except RayrigError:
         return True
-    return bool(file and any(values.get("env") for values in (file.values, *file.targets.values())))
+    return bool(
+        file and any(values.get("env") or values.get("notify") for values in (file.values, *file.targets.values()))
+    )
 
 
 def is_toml(text: str) -> bool:

@@ -4,6 +4,7 @@ PyTorch's flight recorder counts the collectives that a process has entered and 
 ten times a second. How often it finds the rank waiting shows who is late, and needs no clock that hosts agree on.
 """
 
+import atexit
 import contextlib
 import functools
 import itertools
@@ -24,7 +25,9 @@ from rayrig._ray.hooks import stack_dumps, this_node
 DUMPS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")  # for Gloo; for NCCL and RCCL
 _LOOKS_A_SECOND, _MOST_FRAMES = 10, 40
 _STILL_SECONDS = 10  # before we ask what it waits in, which takes 20 ms and may query the GPU
-_ECHO = re.compile(r"Dist\w*Error|gloo|[NR]CCL|Connection (closed|reset) by peer|ActorDied|RayActorError", re.I)
+_OF_A_GROUP = re.compile(r"Dist\w*Error|gloo|[NR]CCL|Actor\w*Error", re.I)
+_OF_A_PEER = re.compile(r"by peer|remote|timed? ?out|abort|broken pipe|(read|write) error|Actor\w*Error", re.I)
+_HANDLED_AFTER = 5  # seconds. An error that is followed by another this late was caught
 _probes: dict[int, "_Probe"] = {}  # by pid
 
 
@@ -58,11 +61,15 @@ class _Probe:
             **dict.fromkeys(("collectives", "looks", "waits"), 0),
         }
         stack_dumps.offer(node)
+        atexit.register(self.leave)  # to exit is not to die
         self._write()
 
     def run(self) -> None:
         with contextlib.suppress(Exception):  # another PyTorch may answer in another form
             self._watch()
+        self.leave()
+
+    def leave(self) -> None:
         if _probes.get(os.getpid()) is self:
             self._write(has_left=True, awaits=[])
 
@@ -90,13 +97,15 @@ class _Probe:
         frames = traceback.extract_tb(error.__traceback__)[-_MOST_FRAMES:]
         text = f"{type(error).__name__}: {error}".strip().partition("\n")[0][:300]
         is_in_a_collective = any("/torch/distributed/distributed_c10d" in it.filename for it in frames[-1:])
+        is_an_echo = bool((is_in_a_collective or _OF_A_GROUP.search(text)) and _OF_A_PEER.search(text))
         found = {
             "at": time.time(),
             "text": storable(text),
             "frames": [{"file": storable(it.filename), "line": it.lineno, "function": it.name} for it in frames],
-            "is_echo": bool(_ECHO.search(text)) or (is_in_a_collective and isinstance(error, RuntimeError)),
+            "is_echo": is_an_echo,
         }
-        if frames and not self._note.get("error"):  # without frames it has come from another process
+        is_the_first = time.time() - (self._note.get("error") or {"at": 0})["at"] > _HANDLED_AFTER
+        if frames and is_the_first:  # without frames it has come from another process
             self._write(error=found, collectives=sum(entered for entered, _ in self._counters()))
 
     def _traces(self, *, with_entries: bool) -> Iterator[dict[str, Any]]:

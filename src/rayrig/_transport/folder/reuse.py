@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -51,13 +52,15 @@ def take(source: str, copy: Path) -> dict[str, str]:
 def make_way(copy: Path, had: Mapping[str, str]) -> None:
     """Remove all that the new marks do not vouch for."""
     marks = marks_in(copy)
-    for name, _ in reversed(list(results.entries(copy / WORK))):
+    for name, status in reversed(list(results.entries(copy / WORK))):
         if (path := copy / WORK / name).is_dir() and not path.is_symlink():
             if name not in marks or not any(path.iterdir()):
                 shutil.rmtree(path)
         elif name not in had or had[name] != marks.get(name):
             shutil.rmtree(path.with_name("__pycache__"), ignore_errors=True)  # Python misses an edit within a second
             path.unlink()
+        else:  # or a cleaner of /tmp may take it for old
+            os.utime(path, ns=(time.time_ns(), status.st_mtime_ns), follow_symlinks=False)
 
 
 def marks_in(copy: Path) -> dict[str, str]:

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import shutil
+import stat
 import tarfile
 import tempfile
 import time
@@ -66,6 +67,12 @@ class Shipper:
         rules = _RULES._replace(is_ignored=self._marker.name.__eq__)
         return contents.of(self._path, rules.ignoring(self._path, self._ignore))
 
+    @functools.cached_property
+    def _data(self) -> dict[str, bytes]:
+        """Read once, so that a host which comes late gets the same code as the others."""
+        paths = ((name, self._path / name) for name, it in self._contents.items() if not stat.S_ISDIR(it.st_mode))
+        return {name: os.fsencode(os.readlink(it)) if it.is_symlink() else it.read_bytes() for name, it in paths}
+
     def _pack(self, but_for: frozenset[str]) -> bytes:
         packed = io.BytesIO()
         try:
@@ -73,8 +80,10 @@ class Shipper:
             with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
                 (first := tarfile.TarInfo(reuse.MARKS)).size = len(listed)
                 archive.addfile(first, io.BytesIO(listed))
-                for name in (it for it in self._contents if marks.get(it) not in but_for):
-                    archive.add(self._path / name, f"{WORK}/{name}", recursive=False)
+                for name, status in self._contents.items():
+                    data = self._data.get(name, b"")
+                    if marks.get(name) not in but_for:
+                        archive.addfile(_member(f"{WORK}/{name}", status, data), io.BytesIO(data))
         except OSError as error:
             raise RayrigError(f"cannot copy the working folder: {error}") from None
         say(f"copying {self._path} ({format_size(packed.tell())}) to {self.folder.copy} on hosts that lack it")
@@ -125,6 +134,18 @@ def kept_copy(folder: WorkingFolder) -> tuple[Path, results.Stamps] | None:
         return None
     sent = results.sent_to(copy)
     return (copy / WORK, sent) if results.changed(copy / WORK, sent) else None
+
+
+def _member(name: str, status: os.stat_result, data: bytes) -> tarfile.TarInfo:
+    member = tarfile.TarInfo(name)
+    member.mode, member.mtime = stat.S_IMODE(status.st_mode), status.st_mtime
+    if stat.S_ISREG(status.st_mode):
+        member.size = len(data)
+    elif stat.S_ISLNK(status.st_mode):
+        member.type, member.linkname = tarfile.SYMTYPE, os.fsdecode(data)
+    else:
+        member.type = tarfile.DIRTYPE
+    return member
 
 
 def _is_shared(folder: WorkingFolder) -> bool:
