@@ -119,7 +119,8 @@ class _Probe:
 
     def _awaited(self) -> Iterator[dict[str, Any]]:
         """The oldest unfinished collective of each group."""
-        members = {group.group_name: list(ranks) for group, ranks in list(self._c10d._world.pg_group_ranks.items())}
+        groups = list(self._c10d._world.pg_group_ranks.items())  # a number stands for one that we are not in
+        members = {getattr(group, "group_name", None): list(ranks) for group, ranks in groups}
         for entry in (it for trace in self._traces(with_entries=True) for it in trace.get("entries", ())):
             group, is_over = entry["process_group"][0], entry["retired"] or entry["state"] == "completed"
             if not (is_over or entry["is_p2p"]) and (ranks := members.pop(group, None)):
