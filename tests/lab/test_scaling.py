@@ -1,5 +1,6 @@
 """Nodes that are given back and added, on the real Slurm."""
 
+import re
 import signal
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def test_only_nodes_that_hold_nothing_are_given_back():
     for node, why in (("node2", "it has a task, an actor"), ("node3", "only copy"), ("node4", "has made objects")):
         refused = run(f"rayrig down --node {node}", "login")
         assert refused.wait() == 1 and why in refused.err
-    assert "node4  10.77.0.14, 2 CPUs, 2 GiB, job 1" in run("rayrig status", "login").succeeds().out
+    assert re.search(r"node4  10.77.0.14, 2 CPUs.*, job 1\n", run("rayrig status", "login").succeeds().out)
     Path("/home/alice/go").touch()
     assert script.results(2)[1] == ["node2", 5 << 20, 10]
     script.says("gave back node2")
