@@ -14,10 +14,10 @@ from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._base.log import passed_over
 from rayrig._base.settings import Settings, chosen
+from rayrig._base.settings.fields import NOTIFY
 from rayrig._base.settings.retired import migrated
 
 LAUNCH_VERSION = 1
-NOTIFY = "_RAYRIG_NOTIFY"
 DEFAULT_STAY = 8 * 3600
 Kind = TypeVar("Kind", bound="Launch")
 

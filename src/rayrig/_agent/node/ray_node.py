@@ -30,6 +30,7 @@ from rayrig._base.model.gpu import Gpu
 from rayrig._base.model.node import NodeSpec, NodeUp
 from rayrig._base.model.ray_config import NodeSize, RayConfig
 from rayrig._base.model.status import NodeStatus
+from rayrig._base.settings.fields import NOTIFY
 from rayrig._base.text import storable
 from rayrig._base.units import count
 from rayrig._gpus.narrowing import Narrowed
@@ -39,7 +40,6 @@ from rayrig._ray import environment, interpreter
 from rayrig._ray.hooks import this_node
 from rayrig._ray.hooks.job import JOB_SERVER
 from rayrig._ray.hooks.this_node import MASKS, PROGRAM
-from rayrig._run.launch import NOTIFY
 from rayrig._transport.tcp.messages import (
     Check,
     Checked,

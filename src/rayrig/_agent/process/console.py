@@ -7,8 +7,8 @@ from rayrig._agent.process.streams import Streams
 from rayrig._base import say
 from rayrig._base.host.output import Outlet
 from rayrig._base.model.failure import Failure
+from rayrig._base.settings.fields import NOTIFY
 from rayrig._run.agent_spec import AgentSpec
-from rayrig._run.launch import NOTIFY
 from rayrig._transport.stdio.messages import Event, Order
 
 

@@ -16,10 +16,10 @@ from rayrig._base.host import files
 from rayrig._base.host.children import Child
 from rayrig._base.host.threads import in_thread
 from rayrig._base.log import passed_over
+from rayrig._base.settings.fields import NOTIFY
 from rayrig._base.text import printable, storable
 from rayrig._run import records
 from rayrig._run.agent_spec import AgentSpec
-from rayrig._run.launch import NOTIFY
 from rayrig._run.outcome import Outcome
 from rayrig._run.record import ClusterRecord
 
@@ -107,6 +107,8 @@ class Notifier:
 
 
 def _last_lines(tail: bytearray) -> list[str]:
-    """Of a line that was redrawn, only what it showed last."""
-    lines = tail[-_LAST_LINES * _LONGEST_LINE :].decode(errors="replace").split("\n")
+    """Without colours, and of a line that was redrawn only what it showed last."""
+    lines = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", tail[-_LAST_LINES * _LONGEST_LINE :].decode(errors="replace")).split(
+        "\n"
+    )
     return [it.rstrip().rpartition("\r")[2][:_LONGEST_LINE] for it in lines if it.strip()][-_LAST_LINES:]

@@ -7,6 +7,7 @@ from rayrig._base.settings.azureml import AzureMLSettings
 from rayrig._base.settings.option import BATCH, Scope, option
 
 NAME_PATTERN = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
+NOTIFY = "_RAYRIG_NOTIFY"  # the name under which `notify` travels among `env`
 _NAME = kinds.text("NAME", NAME_PATTERN, "up to 64 letters, digits, dots, dashes and underscores")
 _DURATION = kinds.duration(bare_seconds=False)
 _SECONDS = kinds.duration(bare_seconds=True)
