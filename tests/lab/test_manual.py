@@ -6,7 +6,7 @@ import pytest
 from support.lab import run, write
 from support.running import REPOSITORY, until
 
-FILE = re.compile(r"ave this as `(.+?)`[^`]*```\w+\n(.*?)```", re.DOTALL)
+FILE = re.compile(r"ave\s+this\s+as\s+`(.+?)`[^`]*```\w+\n(.*?)```", re.DOTALL)
 COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
 
 

@@ -44,16 +44,30 @@ def test_a_late_rank_is_flagged_and_a_hung_one_is_named_under_a_bar():
 
 @pytest.mark.lab
 @pytest.mark.parametrize(
-    ("kind", "trouble", "said"),
+    ("trouble", "said"),
     [
-        ("train", "raises", r"rank 1 failed first, in load_batch, ranks.py:\d+: ValueError: a bad sample"),
-        ("actors", "raises", r"rank 1 \(GPU \d\) failed first, in load_batch, ranks.py:\d+: ValueError: a bad sample"),
-        ("train", "dies", "rank 1 failed first: its process died"),
+        ("raises", r"rank 1 failed first, in load_batch, ranks.py:\d+: ValueError: a bad sample"),
+        ("dies", "rank 1 failed first: its process died"),
     ],
 )
-def test_the_last_line_names_the_rank_that_failed_first(kind, trouble, said):
-    script = run(f"rayrig run --cpus 4 -- python $P/ranks.py {kind} {trouble}")
+def test_the_last_line_names_the_rank_that_failed_first(trouble, said):
+    script = run(f"rayrig run --cpus 4 -- python $P/ranks.py train {trouble}")
     assert script.wait() == 1
+    assert re.fullmatch(f"rayrig: error: node1: {said}", script.err.splitlines()[-1]), script
+
+
+@pytest.mark.lab
+def test_a_failed_actor_is_named_with_the_gpu_that_it_was_seen_on():
+    script = run("rayrig run --cpus 4 -- python $P/ranks.py actors none")
+
+    def is_seen():
+        status = run("rayrig status")
+        return status.wait() == 0 and "actor Worker, rank 1" in status.out
+
+    until(is_seen, "rank 1 on its GPU")
+    write("raise", "")
+    assert script.wait() == 1
+    said = r"rank 1 \(GPU \d\) failed first, in load_batch, ranks.py:\d+: ValueError: a bad sample"
     assert re.fullmatch(f"rayrig: error: node1: {said}", script.err.splitlines()[-1]), script
 
 

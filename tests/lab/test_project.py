@@ -42,8 +42,10 @@ def test_two_commands_on_a_new_account_and_the_doctor_there():
     laptop("rayrig doctor --via site").succeeds()
     proof = f"rayrig doctor --cluster --on lab --hosts node1 {SMALL} --gpus 1 --env ROCM_PATH=/var/cache/gpu-lab/rocm"
     laptop(proof).succeeds()
+    built = "find /home/alice -path '*/environments/*' -name 'packages.*'"
+    assert sh(built)
     laptop("rayrig clean --on lab").succeeds()
-    assert not sh("find /home/alice -name 'packages.*'")
+    assert not sh(built)
 
 
 @pytest.mark.lab(2)

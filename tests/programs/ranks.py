@@ -18,7 +18,7 @@ kind, trouble = sys.argv[1:]
 def load_batch(rank, step):
     time.sleep(0.02)
     if rank == 1 and step >= 5:
-        if trouble == "raises":
+        if trouble == "raises" or os.path.exists(os.path.expanduser("~/raise")):
             raise ValueError("a bad sample")
         if trouble == "dies":
             os._exit(1)
