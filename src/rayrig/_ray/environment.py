@@ -13,7 +13,7 @@ from rayrig._base.host.network import LOOPBACK, interfaces
 from rayrig._base.model.gpu import CUDA, MASK_VARIABLES, Gpu, Vendor
 from rayrig._base.settings import Settings
 from rayrig._ray import interpreter, tls
-from rayrig._ray.hooks import forking, job, this_node, variables
+from rayrig._ray.hooks import forking, job, startup, this_node, variables
 from rayrig._ray.hooks.masking import has_noset
 from rayrig._ray.interpreter import OLDEST_RAY as OLDEST_RAY
 from rayrig._ray.interpreter import Python
@@ -104,7 +104,7 @@ def for_import(environ: Mapping[str, str], folder: Path, python: Python, *, node
         "RAY_API_SERVER_ADDRESS": None,
         # Those of a cluster that we are started in.
         **dict.fromkeys((this_node.VARIABLE, this_node.COMMAND, job.ENTERED, job.SUBMITTED, job.IN_PLACE_OF)),
-        **dict.fromkeys((forking.SERVERS, forking.PRELOAD, forking.INHERITED)),
+        **dict.fromkeys((forking.SERVERS, forking.PRELOAD, startup.INHERITED)),
     }
 
 

@@ -10,7 +10,7 @@ if __name__ == "__main__":
     from rayrig._ray.hooks import job, runtime_env
 
     job.enter_before_the_runtime_env()
-    runtime_env.exec_worker_if_simple()
+    runtime_env.become_the_worker_if_simple()
     import ray
 
     sys.path.remove(ours)

@@ -5,8 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rayrig._ray.hooks.forking import INHERITED
-from rayrig._ray.hooks.pools import IN_GROUP
+from rayrig._ray.hooks.startup import IN_GROUP, INHERITED
 from rayrig._ray.hooks.this_node import MASKS
 
 FIRST_JOB = "01000000"

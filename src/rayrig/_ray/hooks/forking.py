@@ -10,22 +10,18 @@ from collections.abc import Mapping, Sequence
 from typing import IO, Any
 
 from rayrig._ray.hooks import job
-from rayrig._ray.hooks.this_node import BOOT
+from rayrig._ray.hooks.startup import INHERITED, is_customized
 
 SERVERS, PRELOAD = "_RAYRIG_WORKER_SERVERS", "_RAYRIG_PRELOAD"  # how their sockets' paths begin; what --preload names
-INHERITED = (
-    "_RAYRIG_INHERITED"  # in a task's runtime_env: the modules that it may inherit, each with its package's file
-)
 OFF = "_RAYRIG_NO_FORK"
 UNFORKABLE = "!"  # ends the name of a file that says: that server's import is harmless, but cannot be forked
 _MOST_SERVERS = 4  # of one job on one node, for workers whose variables differ
-_SETUP_HOOK = "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"
 
 
 def stand_in_for_a_fork() -> None:
     """Returns if this worker has to start the plain way."""
     job_id = os.environ.get("RAY_JOB_ID")
-    if not job_id or SERVERS not in os.environ or (_is_customized() and PRELOAD not in os.environ):
+    if not job_id or SERVERS not in os.environ or (is_customized() and PRELOAD not in os.environ):
         return
     is_declined, modules = __import__("_rayrig_proxy").is_declined, json.loads(os.environ.get(INHERITED) or "[]")
     for number in range(_MOST_SERVERS):
@@ -79,10 +75,3 @@ def tell_of_a_lost_server() -> None:
     """Its workers have died with it, so a failure of the program may follow that is not the program's own."""
     with contextlib.suppress(OSError, ValueError, KeyError):
         job.ask("note_a_lost_server")
-
-
-def _is_customized() -> bool:
-    """By code of the user's that expects to run in each new process, before any library. Debian's own does not."""
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize"))
-    is_users = any(it and os.path.dirname(it) not in (BOOT, os.path.dirname(os.__file__)) for it in files)
-    return is_users or bool(sys.gettrace()) or _SETUP_HOOK in os.environ

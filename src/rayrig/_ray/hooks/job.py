@@ -7,7 +7,7 @@ import socket
 import sys
 from typing import Any
 
-from rayrig._ray.hooks import this_node
+from rayrig._ray.hooks import startup, this_node
 from rayrig._ray.hooks.standing import Standing
 
 JOB_SERVER, ENTERED = "_RAYRIG_JOBS", "_RAYRIG_JOB"
@@ -35,9 +35,11 @@ def enter(job: str | None = None) -> None:
     if job and JOB_SERVER in os.environ and os.environ.get(ENTERED) != job:
         changes, folder, standing = ask("entry_of", job)
         this_node.apply({**changes, ENTERED: job})
-        has_changed = (bool(standing) and Standing(*standing).adopt()) or bool(changes)
+        has_changed = (bool(standing) and Standing(*standing).adopt()) or startup.may_have_read(changes)
         with contextlib.suppress(OSError):  # it has been removed since
+            before = os.getcwd()
             os.chdir(folder or os.curdir)
+            has_changed |= os.getcwd() != before  # a relative PYTHONPATH starts from there
     # A runtime_env may have chosen a third Python, which then stays.
     python = os.environ[PYTHON] if os.environ.get(IN_PLACE_OF) == sys.executable else sys.executable
     if has_changed or python != sys.executable:

@@ -21,9 +21,9 @@ from typing import Any
 
 from rayrig._ray.hooks import this_node
 from rayrig._ray.hooks.first_import import OTHER_CODE, Trace, in_loading, in_running, joined
-from rayrig._ray.hooks.forking import INHERITED, OFF
+from rayrig._ray.hooks.forking import OFF
+from rayrig._ray.hooks.startup import IN_GROUP, INHERITED
 
-IN_GROUP = "_RAYRIG_IN_GROUP"
 _sent_next = contextvars.ContextVar[Any]("sent_next", default=None)  # a Trace, for the actors that are being made
 _TRACES = "_rayrig_first_imports"  # on a remote function, an actor class's metadata, or Train's function
 _PLAIN = (type(None), bool, int, float, str, bytes)  # arguments that import nothing as they are unpickled

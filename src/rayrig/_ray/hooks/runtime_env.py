@@ -3,17 +3,18 @@
 import json
 import os
 import re
+import runpy
 import shlex
 import sys
 
-from rayrig._ray.hooks import forking
+from rayrig._ray.hooks import forking, startup
 from rayrig._ray.hooks.job import CONTEXT, IN_PLACE_OF
 
 _LANGUAGE = "--language=PYTHON"
 
 
-def exec_worker_if_simple() -> None:
-    """Any other may change the Python or wrap it, so its workers start the plain way."""
+def become_the_worker_if_simple() -> None:
+    """Apply such a runtime_env, and run the worker. Returns for any other, which may change the Python or wrap it."""
     context = json.loads(next((it.removeprefix(CONTEXT) for it in sys.argv if it.startswith(CONTEXT)), "{}"))
     variables, prefix = context.pop("env_vars", None) or {}, context.pop("command_prefix", None) or []
     python = context.pop("py_executable", None)
@@ -25,4 +26,9 @@ def exec_worker_if_simple() -> None:
     for name, value in variables.items():
         os.environ[name] = re.sub(r"\$\{[A-Z0-9_]+\}", "", os.path.expandvars(value))
     arguments = [it for it in sys.argv[1:] if it != _LANGUAGE and not it.startswith(CONTEXT)]
+    has_flags_for_python = arguments[0].startswith("-")
+    if not (prefix or has_flags_for_python or startup.may_have_read(variables)):
+        sys.argv = arguments
+        runpy.run_path(arguments[0], run_name="__main__")
+        sys.exit()
     os.execvp("bash", ["bash", "-c", " ".join([*prefix, "exec", python, shlex.join(arguments)])])

@@ -14,13 +14,13 @@ from rayrig._ray.hooks import (
     evictions,
     forking,
     masking,
-    pools,
     report_incompatibility,
     stack_dumps,
     this_node,
     warn,
 )
 from rayrig._ray.hooks.job import WARNING
+from rayrig._ray.hooks.startup import IN_GROUP
 from rayrig._ray.hooks.this_node import BOOT, COMMAND, CUDA, ThisNode
 
 _GPU_RUNTIMES = (b"/libamdhip64", b"/libhsa-runtime64", b"/libcuda.so")
@@ -98,7 +98,7 @@ class _Lease:
         self._note = os.path.join(node.holders, str(os.getpid()))
         self._last_slots: list[int] = []
         self._has_had_gpus = False
-        self._is_marked = pools.IN_GROUP in os.environ
+        self._is_marked = IN_GROUP in os.environ
         self.set_up: Callable[[], str | None] | None = None  # returns its error
         self.refusal: str | None = None
         self.spent = False
