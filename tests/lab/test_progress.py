@@ -57,6 +57,21 @@ def test_the_last_line_names_the_rank_that_failed_first(trouble, said):
 
 
 @pytest.mark.lab
+def test_an_exec_names_the_rank_that_failed_first_and_a_later_one_does_not():
+    run("rayrig up --cpus 4").succeeds()
+    script, later = run("rayrig exec -- python $P/ranks.py actors raises"), "rayrig exec -- false; rayrig down"
+    assert script.wait() == 1
+    assert re.search(r"rayrig: error: node1: rank 1 .*ValueError: a bad sample\n$", script.err), script
+    assert "rank 1" not in run(later).succeeds().err
+
+
+@pytest.mark.lab
+def test_a_silent_evaluation_on_one_rank_is_progress_and_a_spinning_rank_is_not():
+    script = run("rayrig run --cpus 4 --stall 22s -- python $P/ranks.py actors evaluates")
+    assert (script.wait(), "RESULT 1" in script.out, "the job has stalled" in script.err) == (125, True, True), script
+
+
+@pytest.mark.lab
 def test_a_failed_actor_is_named_with_the_gpu_that_it_was_seen_on():
     script = run("rayrig run --cpus 4 -- python $P/ranks.py actors none")
 

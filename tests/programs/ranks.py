@@ -15,6 +15,15 @@ from torch import distributed
 kind, trouble = sys.argv[1:]
 
 
+def evaluate_and_spin():
+    model, end = torch.nn.TransformerEncoderLayer(64, 4), time.time() + 30
+    while time.time() < end:
+        model(torch.ones(32, 16, 64))
+    print("RESULT 1", flush=True)
+    while True:  # as in a wait for a hung GPU
+        pass
+
+
 def load_batch(rank, step):
     time.sleep(0.02)
     if rank == 1 and step >= 5:
@@ -22,6 +31,8 @@ def load_batch(rank, step):
             raise ValueError("a bad sample")
         if trouble == "dies":
             os._exit(1)
+        if trouble == "evaluates":
+            evaluate_and_spin()
         time.sleep(9999 if trouble == "hangs" or os.path.exists(os.path.expanduser("~/hang")) else 0.1)
 
 

@@ -1,5 +1,6 @@
 """Agents that call on the head of a cluster that is up: for `rayrig exec`, and for `rayrig down`."""
 
+import asyncio
 import time
 
 from rayrig._agent import command_environ
@@ -10,6 +11,7 @@ from rayrig._base.errors import RayrigError
 from rayrig._base.host import origin
 from rayrig._base.host.threads import in_thread
 from rayrig._base.log import passed_over
+from rayrig._base.model.failure import Failure
 from rayrig._run import records
 from rayrig._run.outcome import TERMINATED, Outcome
 from rayrig._run.phase import Phase
@@ -17,7 +19,9 @@ from rayrig._transport.stdio.messages import Ready
 from rayrig._transport.tcp import control
 from rayrig._transport.tcp.channel import Channel
 from rayrig._transport.tcp.dial import UnreachableError, dial
-from rayrig._transport.tcp.messages import Access, Stop, StopProgram, Trouble, Watch
+from rayrig._transport.tcp.messages import Access, AskWhoFailed, Stop, StopProgram, Trouble, Watch, WhoFailed
+
+_ANSWER_SECONDS = 5
 
 
 class _Client(Role):
@@ -35,7 +39,10 @@ class _Client(Role):
 class ExecSession(_Client):
     """Runs the command of `rayrig exec` on one of the cluster's hosts, for as long as the cluster lasts."""
 
-    _refusal: Refusal | None = None
+    def __init__(self, agent: Agent) -> None:
+        super().__init__(agent)
+        self._refusal: Refusal | None = None
+        self._failed_rank = asyncio.Queue[Failure | None]()
 
     async def run(self) -> None:
         agent, spec = self._agent, self._agent.spec
@@ -51,6 +58,8 @@ class ExecSession(_Client):
                 agent.recorder.note(state="running", contact=spec.contact, hosts=(agent.host,))
                 agent.console.emit(Ready(agent.recorder.record))
                 agent.in_background(self._run_command(message))
+            elif isinstance(message, WhoFailed):
+                self._failed_rank.put_nowait(message.failure)
             elif isinstance(message, StopProgram):
                 agent.end(Outcome(TERMINATED, "cancelled"))
             elif isinstance(message, Trouble) and message.fatal and message.reason == "stalled":
@@ -76,8 +85,21 @@ class ExecSession(_Client):
             environ = command_environ.on_another_node(agent.spec, access)
         else:
             environ = command_environ.of_an_exec_session(agent.spec, access, agent.scratch)
+        began = time.monotonic()
         outcome = await agent.run_command(environ, agent.spec.command)
-        agent.end(self._refusal.explain(outcome, time.monotonic()) if self._refusal else outcome)
+        agent.end(await self._explained(outcome, time.monotonic() - began))
+
+    async def _explained(self, outcome: Outcome, seconds: float) -> Outcome:
+        """A failure, with the request that could not be met or the rank that has failed first."""
+        assert self._channel
+        if self._refusal:
+            outcome = self._refusal.explain(outcome, time.monotonic())
+        if outcome.reason == "failed" and not self._agent.was_signalled:
+            self._channel.send(AskWhoFailed(seconds))
+            with passed_over(asyncio.TimeoutError):
+                if failure := await asyncio.wait_for(self._failed_rank.get(), _ANSWER_SECONDS):
+                    return outcome.caused_by(failure)
+        return outcome
 
     def _keep_output(self) -> None:
         assert self._agent.recorder

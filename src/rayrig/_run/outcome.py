@@ -5,6 +5,8 @@ import signal
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from rayrig._base.model.failure import CLUSTER_FAILED, Failure
 
 Reason = Literal[
@@ -62,6 +64,10 @@ class Outcome(NamedTuple):
     def went_wrong(self) -> bool:
         """As opposed to going well, or being told to stop."""
         return self.status != 0 and self.reason != "cancelled"
+
+    def caused_by(self, failure: Failure) -> "Outcome":
+        """The same ending, with that as its last line."""
+        return self._replace(failure=replace(failure, status=self.status))
 
     def in_light_of(self, signals: Mapping[int, float], *, is_scheduled: bool) -> "Outcome":
         """`signals` has, by number, the seconds from its last arrival to this outcome."""

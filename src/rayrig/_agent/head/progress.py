@@ -1,6 +1,7 @@
 """The head's watch on the work itself: all signs of progress in one place, and a word when ranks stand still."""
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
 
@@ -20,7 +21,7 @@ _AT_THE_START = 2  # rounds of collectives, which setting up a model takes
 
 
 class Progress:
-    """One attempt's progress. Collectives, finished tasks, saves, compiles and new output all count."""
+    """One attempt's progress. Collectives, a rank's own work, finished tasks, saves, compiles and new output count."""
 
     def __init__(self, agent: Agent, attempt: int, server: HeadServer) -> None:
         self._agent, self._attempt, self._server = agent, attempt, server
@@ -33,7 +34,7 @@ class Progress:
     @property
     def mark(self) -> object:
         """It differs whenever there has been any."""
-        return self.ranks.advances, self._other_work, self._agent.streams.activity()
+        return self.ranks.advances, self.ranks.moves, self._other_work, self._agent.streams.activity()
 
     @property
     def has_got_somewhere(self) -> bool:
@@ -60,13 +61,17 @@ class Progress:
 
     async def explained(self, outcome: Outcome) -> Outcome:
         """A command's failure, with the rank that has failed first."""
-        if outcome.reason != "failed" or not self.ranks:
-            return outcome
+        failure = await self.who_failed() if outcome.reason == "failed" else None
+        return outcome.caused_by(failure) if failure and not self._agent.was_signalled else outcome
+
+    async def who_failed(self, seconds: float = math.inf) -> Failure | None:
+        """The rank that has failed first, for a command that has just failed after running this long."""
+        if not self.ranks:
+            return None
         ended_at = time.time()
         await asyncio.sleep(_REPORT_SECONDS)
-        if self._agent.was_signalled or not (found := self.ranks.first_to_fail(ended_at)):
-            return outcome
-        return outcome._replace(failure=Failure(phase="run", host=found[0], cause=found[1], status=outcome.status))
+        found = self.ranks.first_to_fail(ended_at, seconds)
+        return Failure(phase="run", host=found[0], cause=found[1]) if found else None
 
     async def _warn_of(self, standstill: Standstill) -> None:
         """Once for each rank and place, since a long save comes again and again."""

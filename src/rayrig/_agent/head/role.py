@@ -244,11 +244,9 @@ class Head(Role):
             await asyncio.sleep(_TICK_SECONDS)
 
     def _begin_progress(self) -> None:
-        self._progress, self._has_got_somewhere = (
-            Progress(self._agent, self._policy.attempt, self._server),
-            False,
-        )
-        self._server.on_report = self._progress.hear_node
+        self._progress = Progress(self._agent, self._policy.attempt, self._server)
+        self._has_got_somewhere = False
+        self._server.on_report, self._server.who_failed = self._progress.hear_node, self._progress.who_failed
         if self._agent.streams.news:
             self._agent.streams.news.begin_attempt()
 

@@ -60,6 +60,7 @@ class HeadServer:
         self.logs = logs.LogFolder(agent.spec.name, agent.settings.logs)
         self.dashboard: Dashboard | None = None
         self.on_report: Callable[[str, messages.Report], None] = lambda node, report: None
+        self.who_failed: Callable[[float], Awaitable[Failure | None]] | None = None
         self._own: dict[Member | Watch, Membership] = {}
 
     def connect_own(self, member: Member, node: Node) -> Membership:
@@ -216,6 +217,8 @@ class HeadServer:
                     channel.send(messages.LogsSent(self.logs.summary(self._agent.host)))
                 case SendStacks():
                     channel.send(await self.gather_stacks())
+                case messages.AskWhoFailed(seconds):
+                    channel.send(messages.WhoFailed(await self._who_failed_for(client, seconds)))
                 case messages.GiveBack(host):
                     self._decide(events.AskedToGiveBack(client, host))
                 case messages.StopProgram(client.program):  # its goodbye
@@ -229,6 +232,11 @@ class HeadServer:
         self._channels.pop(client, None)
         if is_an_exec_session:  # it was killed, and has left its command's children
             await in_thread(processes.kill_marked, PROGRAM, client.program)
+
+    async def _who_failed_for(self, client: Watch, seconds: float) -> Failure | None:
+        """Beside another program, a failed rank may as well be that one's."""
+        is_alone = not self._agent.spec.command and all(it is client or not it.program for it in self._policy.clients)
+        return await self.who_failed(seconds) if self.who_failed and is_alone else None
 
     def _see_off(self, client: Watch) -> None:
         if gone := self._programs.pop(client, None):

@@ -77,6 +77,7 @@ class Ranks:
 
     def __init__(self) -> None:
         self.advances = 0  # it grows whenever any rank enters a collective
+        self.moves = 0  # and this while one works by itself, as in an evaluation
         self.standstills: dict[str, Standstill] = {}  # by world
         self._by_host: dict[str, dict[int, Seen]] = defaultdict(dict)
         self._failed: dict[str, list[Seen]] = {}  # by world: those that have raised or gone, in the latest few
@@ -94,6 +95,7 @@ class Ranks:
                 seen = Seen(host, replace(rank, collectives=0))
             if rank.collectives != seen.rank.collectives:
                 seen.still_for, self.advances = 0, self.advances + 1
+            self.moves += rank.moves > seen.rank.moves
             seen.rank, self._by_host[host][rank.pid] = replace(rank, gpus=rank.gpus or seen.rank.gpus), seen
             if (rank.error or rank.gone_at) and seen not in self._failed.setdefault(rank.world, []):
                 self._failed[rank.world].append(seen)
@@ -130,14 +132,14 @@ class Ranks:
             gpus=tuple(replace(it, flags=(*it.flags, "slow")) if it.index in slow else it for it in node.gpus),
         )
 
-    def first_to_fail(self, ended_at: float) -> tuple[str, str] | None:
-        """For a command that has failed at that time: a host, and what has happened there."""
+    def first_to_fail(self, ended_at: float, seconds: float = math.inf) -> tuple[str, str] | None:
+        """For a command that has failed at that time, after running this long: a host, and what has happened there."""
         worlds = (
             [(at, it) for it in world if (at := _failed_at(it, world, ended_at))] for world in self._failed.values()
         )
         firsts = [min(world, key=lambda it: it[0]) for world in worlds if world]
         at, seen = max(firsts, key=lambda it: it[0], default=(-math.inf, None))
-        if not seen or ended_at - at > _FAILURE_COUNTS_FOR:
+        if not seen or ended_at - at > min(seconds, _FAILURE_COUNTS_FOR):
             return None
         who, error = f"rank {seen.rank.rank}{seen.gpus and f' ({seen.gpus})'}", seen.rank.error
         if not error:

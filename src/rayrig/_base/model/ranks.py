@@ -35,6 +35,7 @@ class Rank(Struct, frozen=True, kw_only=True, omit_defaults=True):
     collectives: int = 0  # that it has entered, in all of its groups
     looks: int = 0
     waits: int = 0  # of those looks, how many have found it in a collective
+    moves: int = 0  # and how many at work outside one, as in an evaluation
     awaits: tuple[Collective, ...] = ()  # once it has stood still for a while
     error: RankError | None = None
     has_left: bool = False  # it has destroyed its group

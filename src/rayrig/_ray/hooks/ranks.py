@@ -21,6 +21,7 @@ from typing import Any
 
 from rayrig._base.text import storable
 from rayrig._ray.hooks import stack_dumps, this_node
+from rayrig._ray.hooks.movement import Movement
 
 DUMPS = ("_dump_fr_trace_json", "_dump_nccl_trace_json")  # for Gloo; for NCCL and RCCL
 _LOOKS_A_SECOND, _MOST_FRAMES = 10, 40
@@ -58,7 +59,7 @@ class _Probe:
             "world": _world(c10d, node),
             "rank": c10d.get_rank(),
             "size": c10d.get_world_size(),
-            **dict.fromkeys(("collectives", "looks", "waits"), 0),
+            **dict.fromkeys(("collectives", "looks", "waits", "moves"), 0),
         }
         stack_dumps.offer(node)
         atexit.register(self.leave)  # to exit is not to die
@@ -75,7 +76,7 @@ class _Probe:
 
     def _watch(self) -> None:
         note, moved_at, jitter = self._note, time.monotonic(), random.Random()  # or we might keep step with the job
-        before, is_explained = self._counters(), False
+        before, is_explained, movement = self._counters(), False, Movement()
         for look in itertools.count(1):
             time.sleep(jitter.uniform(0.5, 1.5) / _LOOKS_A_SECOND)
             if _probes.get(os.getpid()) is not self or not self._c10d.is_initialized():
@@ -87,7 +88,9 @@ class _Probe:
                 entered_in_all = sum(entered for entered, _ in counters)
                 has_got_over_it = entered_in_all > note["collectives"] + 1  # one may be a barrier on its way out
                 note |= {"collectives": entered_in_all, "awaits": []} | ({"error": None} if has_got_over_it else {})
-            elif is_waiting and not is_explained and time.monotonic() - moved_at > _STILL_SECONDS:
+            elif not is_waiting:
+                note["moves"] += movement.look()
+            elif not is_explained and time.monotonic() - moved_at > _STILL_SECONDS:
                 note["awaits"], is_explained = list(self._awaited()), True
             note["looks"], note["waits"] = look, note["waits"] + is_waiting
             if look % _LOOKS_A_SECOND == 0:

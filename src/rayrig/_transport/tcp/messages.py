@@ -177,6 +177,18 @@ class Stacks(Struct, tag=True):
     silent: tuple[str, ...] = ()  # nodes
 
 
+class AskWhoFailed(Struct, tag=True):
+    """An `exec` asks which rank has failed first, since its command has just failed."""
+
+    seconds: float  # for which the command ran
+
+
+class WhoFailed(Struct, tag=True):
+    """The answer to an AskWhoFailed."""
+
+    failure: Failure | None
+
+
 class SendLogs(Struct, tag=True):
     """From the head: send yours. To the head: gather those of all nodes."""
 
@@ -289,6 +301,8 @@ Message = (
     | Terminated
     | SendStacks
     | Stacks
+    | AskWhoFailed
+    | WhoFailed
     | SendLogs
     | LogFile
     | LogsSent
