@@ -6,20 +6,11 @@ from pathlib import Path
 
 import pytest
 from support.lab import firewall, run, sh, skip_the_requeue_wait, write
-from support.laptop import INDEX_LOG, laptop, make_the_site_bare, serve_an_index, set_up_a_laptop
+from support.laptop import INDEX_LOG, TARGET, laptop, make_the_site_bare, serve_an_index, set_up_a_laptop
 from support.running import REPOSITORY, until
 
 TOOLS = "/var/cache/gpu-lab/apptainer/bin"  # squashfs's too
 SMALL = "--cpus 2 --memory 4G"
-TARGET = """
-    [targets.site]
-    via = "site"
-    on = "slurm"
-    hosts = ["node1"]
-    cpus = 2
-    memory = "4G"
-    fetch = ["out"]
-"""
 
 
 def left_on(host):

@@ -6,19 +6,10 @@ from pathlib import Path
 
 import pytest
 from support.lab import process, processes, sh, write
-from support.laptop import HOME, laptop, set_up_a_laptop
+from support.laptop import HOME, TARGET, laptop, set_up_a_laptop
 from support.running import until
 from support.terminal import use_a_terminal
 
-SETTINGS = """
-    [targets.site]
-    via = "site"
-    on = "slurm"
-    hosts = ["node1"]
-    cpus = 2
-    memory = "4G"
-    fetch = ["out"]
-"""
 JOB = """
     trap 'echo saved >out; exit 1' TERM
     echo "$1 $KEY" >out; echo waiting
@@ -28,7 +19,7 @@ JOB = """
 
 
 def make_laptop(ssh_config=""):
-    set_up_a_laptop({"rayrig.toml": SETTINGS, "job.sh": JOB}, ssh_config)
+    set_up_a_laptop({"rayrig.toml": TARGET, "job.sh": JOB}, ssh_config)
 
 
 def logins():

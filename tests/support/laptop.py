@@ -9,6 +9,15 @@ from support.running import until
 
 HOME = "RAYRIG_HOME=/tmp/state"
 INDEX_LOG = Path("/run/lab/log/index")
+TARGET = """
+    [targets.site]
+    via = "site"
+    on = "slurm"
+    hosts = ["node1"]
+    cpus = 2
+    memory = "4G"
+    fetch = ["out"]
+"""
 
 
 def set_up_a_laptop(files, ssh_config=""):
