@@ -1,4 +1,4 @@
-"""Schedulers as seen from outside a job. Inside one, `_allocation` knows them."""
+"""Schedulers as seen from outside a job. Inside one, `allocation` knows them."""
 
 from rayrig._providers.protocol import Scheduler
 

@@ -88,6 +88,7 @@ def _differences(stack: Stack, row: Validated) -> dict[str, str]:
 
 
 def _is_same(part: Part, version: str, row: Validated) -> bool:
+    """Python matches by its minor version, and PyTorch without its build's suffix. ROCm and Ray must match exactly."""
     ours, theirs = Version(version), Version(getattr(row, part))
     if part == "python":
         return ours.release[:2] == theirs.release[:2]

@@ -27,6 +27,7 @@ def detect(environ: Mapping[str, str]) -> Placement:
         job = next(iter(parse_jobs(commands.run(["qstat", "-f", job_id], environ=environ)).values()), {})
     told = _by_listed_name(parse_grants(job), list(slots))
     doubt = "qstat does not say what this job has on each host, so its CPUs may be undercounted; --cpus sets them"
+    # pbs_tmrsh gives its command no stdin, so the other nodes call back to the first.
     starts = {host: RemoteStart(("pbs_tmrsh", host), "unconnected") for host in slots}
     return hostfiles.placement(
         "pbs",

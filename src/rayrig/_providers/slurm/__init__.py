@@ -158,7 +158,11 @@ def about_steps(placement: Placement, environ: Mapping[str, str]) -> list[str]:
 
 
 def steps(placement: Placement, agent: tuple[str, ...], environ: Mapping[str, str]) -> tuple[Shell, list[Shell]]:
-    """An srun for the first host alone, and those that start the others. One of these holds the first host too."""
+    """An srun for the first host alone, and those that start the others. One of these holds the first host too.
+
+    All nodes of a kind are one step, since on Slingshot only the processes of one step share a network key. Nodes with
+    different numbers of GPUs need a step each: one srun cannot give each its own GPUs and stdin.
+    """
     kinds, components = _kinds(placement, environ), host_groups(environ)
     head = this_node(environ) or (placement.hosts if placement.rank is None else components[0])[0]
     has_gpus = any(_gpus_by_host(placement).values())
