@@ -105,6 +105,7 @@ def test_a_column_gets_a_type_only_if_no_value_changes(cells, expected):
         ("a;b\n1.200;x\n", "'1.200'.*'a'.*decimal_p", {"convert_options": ConvertOptions(decimal_point=",")}, [1200]),
         ("a;b\n1.200;x\n", "decimal_point", {"convert_options": ConvertOptions(decimal_point=".")}, [1.2]),
         ("a;b, c\n1;2,5\n", "delimiter=';'", {"parse_options": ParseOptions(delimiter=";")}, [1]),
+        ("a,b\n1,2\n;|\n", "line 3", {"parse_options": ParseOptions(invalid_row_handler="skip".format)}, [1]),
         ("1,2.5\n3,4\n", "only numbers", {"read_options": ReadOptions(column_names=["a", "b"])}, [1, 3]),
         ("a,a\n1,2\n", "2 columns named", {"read_options": ReadOptions(skip_rows=1, column_names=["a", "b"])}, [1]),
         (
@@ -241,6 +242,12 @@ def test_a_file_of_ray_datas_own_writer_is_read_whole(columns, capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_a_file_of_ray_datas_own_writer_may_have_a_columns_first_text_far_down():
+    table = pa.table({"note": ["x" * 1000] * 3000, "version": [None] * 2999 + ["1.10"]})
+    pyarrow.csv.write_csv(table, name := f"1_{'0a' * 16}_000003.csv")
+    assert table_at(name) == table
+
+
 def test_a_column_that_a_file_lacks_is_null_and_said(capsys):
     assert read_folder({"1.csv": "x\n1\n", "2.csv": "x,y\n007,2\n"}) == {"x": ["1", "007"], "y": [None, 2]}
     assert "1.csv lacks the columns ['y']" in capsys.readouterr().err
@@ -260,6 +267,30 @@ def test_a_file_is_cut_only_between_rows(block_size):
     assert read(content, read_options=ReadOptions(block_size=block_size)) == {"a": cells, "n": [1] * 16}
     with pytest.raises(RayrigError, match="a quote in the row at line 30"):
         read(content + '"open,1\n' + "z,1\n", read_options=ReadOptions(block_size=block_size))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_quoted_line_end_is_kept_whole_at_the_end_of_a_block(encoding):
+    content = ("a,n\r\n" + '"x\r\ny",1\r\n' * 40 + ",\r\n").encode(encoding)
+    for block_size in range(40, 62, 2):
+        assert read(content, read_options=ReadOptions(block_size=block_size))["a"] == ["x\r\ny"] * 40
+
+
+def test_an_escaped_line_end_does_not_end_a_piece_and_a_handler_gets_the_files_own_lines():
+    lines = []
+    parse = ParseOptions(escape_char="\\", invalid_row_handler=lambda row: lines.append(row.number) or "skip")
+    Path("a.csv").write_text("a,n\n" + "x\\\ny,1\n" * 9 + "z\n")
+    [reader] = _csv.plan(
+        _place.find("a.csv", None), {"read_options": ReadOptions(block_size=2), "parse_options": parse}
+    ).values()
+    assert pa.concat_tables(reader(pa.input_stream("a.csv")))["a"].to_pylist() == ["x\ny"] * 9
+    assert lines == [20, 20]
+
+
+def test_rows_that_replace_blank_ones_after_the_examination_are_not_left_out():
+    Path("a.csv").write_text("a,b\n1,x\n,\n")
+    [reader] = _csv.plan(_place.find("a.csv", None), {}).values()
+    assert pa.concat_tables(reader(pa.BufferReader(b"a,b\n1,x\n2,y\n")))["a"].to_pylist() == [1, 2]
 
 
 def test_a_word_for_null_is_null_with_spaces_or_quotes_too():

@@ -11,7 +11,7 @@ from adlfs import AzureBlobFile
 from workloads.servers import KEY
 
 from rayrig import RayrigError
-from rayrig.data import _csv, _delta_read, _folders, _listing, _parquet, _place
+from rayrig.data import _csv, _csv_examination, _delta_read, _folders, _listing, _parquet, _place
 
 FAR = datetime.datetime(9999, 12, 31)
 AS_SPARK = {"use_deprecated_int96_timestamps": True, "store_schema": False}
@@ -90,7 +90,7 @@ def test_no_more_of_a_blob_is_fetched_than_is_read(azurite, monkeypatch):
     assert table["b"].nbytes < sum(map(len, fetched)) < 1.2 * table["b"].nbytes
     for held, most in [(len(text), 1), (0, 1.1)]:  # a file that is too large to hold is also opened for its header
         fetched.clear()
-        monkeypatch.setattr(_csv, "_HELD_BYTES", held)
+        monkeypatch.setattr(_csv_examination, "_HELD_BYTES", held)
         _csv.plan(place.at(f"{place.path}/a.csv"), {})
         assert len(text) <= sum(map(len, fetched)) <= most * len(text)
 

@@ -6,83 +6,33 @@ A file that we wrote has its types on record. Any other is examined, and each co
 import contextlib
 import functools
 import inspect
-import io
-import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from pyarrow import csv
 
 from rayrig._base.errors import RayrigError, did_you_mean
 from rayrig._base.say import warn
-from rayrig.data import _csv_arrow, _csv_exact, _csv_rows, _csv_values, _frames, _hive, _listing, _survey
+from rayrig.data import _csv_exact, _frames, _hive, _listing, _survey
 from rayrig.data._csv_exact import Exact
-from rayrig.data._csv_rows import Layout
-from rayrig.data._csv_values import FLOAT, KINDS, TEXT, Findings
+from rayrig.data._csv_examination import ABOUT_CELLS, CONVERT, Examined, examine
+from rayrig.data._csv_values import KINDS, TEXT
 from rayrig.data._listing import File
 from rayrig.data._place import Place
 
-_ABOUT_CELLS = ("read_options", "parse_options", "convert_options")
-_FOR_ARROW = (*_ABOUT_CELLS, "memory_pool")
+_FOR_ARROW = (*ABOUT_CELLS, "memory_pool")
 _NAMED_AS_TABLE = re.compile(r".*\.[ct]sv(\.\w+)?", re.I | re.S)
 _NAMED_AS_PROSE = re.compile(r".*/(readme|license)(\.txt)?|.*\.md", re.I | re.S)
-_CONVERT = "convert_options=pyarrow.csv.ConvertOptions"
 _MOST_NOTES = 10
-_HELD_BYTES = 32 << 20  # a file up to this size is fetched once for all looks at it
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".lz4": "lz4", ".zst": "zstd"}
 _TEXTS = (TEXT, pa.large_string())
 _REINTERPRETING = {
     "read_options": (csv.ReadOptions, "skip_rows skip_rows_after_names column_names autogenerate_column_names"),
     "parse_options": (csv.ParseOptions, "quote_char double_quote escape_char"),
     "convert_options": (csv.ConvertOptions, "null_values true_values false_values decimal_point timestamp_parsers"),
 }
-
-
-@dataclass(frozen=True)
-class _Examined:
-    layout: Layout
-    columns: dict[str, Findings]
-    decimal_mark: str
-    notes: list[str]
-    convert_options: Any
-
-    def parser(self, kinds: dict[str, pa.DataType]) -> Callable[[Any], Iterator[pa.Table]]:
-        """A function that reads the file into these types. It is sent to a worker, so it leaves the findings here."""
-        mark, convert = self.decimal_mark, self.convert_options
-        left_to_arrow = {
-            name: kinds[name]
-            for name, column in self.columns.items()
-            if name in kinds and column.is_bare and _csv_values.is_parsed_alike(kinds[name], mark, convert)
-        }
-        return functools.partial(_typed_tables, self.layout, mark, convert, kinds, left_to_arrow)
-
-
-def _typed_tables(
-    layout: Layout,
-    mark: str,
-    convert_options: Any,
-    kinds: dict[str, pa.DataType],
-    left_to_arrow: dict[str, pa.DataType],
-    stream: Any,
-) -> Iterator[pa.Table]:
-    def typed(cells: Any, kind: pa.DataType | None) -> Any:
-        if kind is not None and cells.type == TEXT and layout.is_padded:
-            cells = pc.replace_substring_regex(cells, "^ ", "", max_replacements=1)
-        if kind is None or kind == cells.type:
-            return cells
-        return _csv_values.converted(_whole(cells), kind, mark, convert_options)
-
-    for table in layout.tables(stream, convert_options, left_to_arrow):
-        yield pa.table([typed(table[name], kinds.get(name)) for name in table.column_names], table.column_names)
-
-
-def _whole(cells: pa.ChunkedArray) -> pa.Array:
-    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()  # which would copy a single one
 
 
 @dataclass(frozen=True)
@@ -160,11 +110,11 @@ def plan(place: Place, options: dict[str, Any]) -> dict[str, Reader]:
     parsers = {path: functools.partial(it.tables, column_types=convert.column_types) for path, it in ours.items()}
     parsers |= {path: it.parser(parsed_as) for path, it in others.items()}
     filled = {path for path, it in ours.items() if it.pieces}
-    filled |= {path for path, it in others.items() if it.layout.has_rows}
+    filled |= {path for path, it in others.items() if it.has_rows}
     return {path: Reader(place.at(path), parsers[path], schema, path in filled) for path in sorted(parsers)}
 
 
-def _files(place: Place, options: dict[str, Any]) -> tuple[dict[str, Exact], dict[str, _Examined]]:
+def _files(place: Place, options: dict[str, Any]) -> tuple[dict[str, Exact], dict[str, Examined]]:
     """The files to read, by their paths: those that we wrote, and the others."""
     listing = _listing.data_files(place, options)
     ours = {path: it for path, it in _csv_exact.recorded(place, listing).items() if _agrees(options, it)}
@@ -189,17 +139,17 @@ def _agrees(options: dict[str, Any], file: Exact) -> bool:
     return not options.get("parse_options") or options["parse_options"].delimiter == file.dialect.delimiter
 
 
-def _examined(place: Place, files: list[File], options: dict[str, Any], ours: dict[str, Exact]) -> dict[str, _Examined]:
+def _examined(place: Place, files: list[File], options: dict[str, Any], ours: dict[str, Exact]) -> dict[str, Examined]:
     """Beside files named .csv, another counts only if it has their columns."""
     prose = [file.path for file in files if _NAMED_AS_PROSE.fullmatch(file.path) and file.path != place.path]
     files = [file for file in files if file.path not in prose]
-    used = {name: options.get(name) for name in (*_ABOUT_CELLS, "arrow_open_stream_args")}
-    examined = _survey.of_each(files, functools.partial(_examine, place, used))
+    used = {name: options.get(name) for name in (*ABOUT_CELLS, "arrow_open_stream_args")}
+    examined = _survey.of_each(files, functools.partial(examine, place, used))
     outcomes = {file.path: outcome for file, outcome in zip(files, examined, strict=True)}
     blank = [path for path, outcome in outcomes.items() if outcome is None]
     outcomes = {path: outcome for path, outcome in outcomes.items() if outcome is not None}
     sure = {path for path in outcomes if _NAMED_AS_TABLE.fullmatch(path)} or (set() if ours else set(outcomes))
-    tables = {path: outcome for path, outcome in outcomes.items() if isinstance(outcome, _Examined)}
+    tables = {path: outcome for path, outcome in outcomes.items() if isinstance(outcome, Examined)}
     headers = {frozenset(tables[path].columns) for path in sure & tables.keys()}
     headers |= {frozenset(it.schema.names) for it in ours.values()}
     for path, outcome in outcomes.items():
@@ -218,91 +168,7 @@ def _starts_like(place: Place, headers: set[frozenset[str]]) -> bool:
     return frozenset(cell.strip(' "\r') for cell in re.split(r"[,;|\t]", line)) in headers
 
 
-def _examine(place: Place, options: dict[str, Any], file: File) -> _Examined | None:
-    place = place.at(file.path)
-    with place.explaining("read", pa.ArrowException):
-        open_file = _opener(place, file.size, options["arrow_open_stream_args"] or {})
-        is_undescribed = not any(options[name] for name in _ABOUT_CELLS)
-        if (quoted := _csv_arrow.text_columns(file.path, open_file) if is_undescribed else None) is not None:
-            options = {**options, **_csv_arrow.options()}
-        with contextlib.suppress(pa.ArrowInvalid, RayrigError):  # only the strict way may refuse a file
-            return _go_through(place, open_file, options, quoted, strict=False)
-        return _go_through(place, open_file, options, quoted, strict=True)
-
-
-def _go_through(
-    place: Place, open_file: _csv_rows.Opener, options: dict[str, Any], quoted: set[int] | None, *, strict: bool
-) -> _Examined | None:
-    convert, notes = options["convert_options"] or csv.ConvertOptions(), list[str]()
-    if (layout := _csv_rows.layout(open_file, str(place), options, notes, strict=strict)) is None:
-        return None
-    commas = layout.parse_options.delimiter == ";" or convert.decimal_point == ","
-    columns = {name: Findings.of_unknown(may_have_commas=commas) for name in layout.names if not name.isspace()}
-    wanted = set(convert.include_columns or columns) & set(columns) - set(convert.column_types)
-    for name in wanted.intersection(layout.names[position] for position in quoted or ()):
-        columns[name] = Findings.of_text()
-        wanted.remove(name)
-    with open_file() as stream:
-        for table in layout.tables(stream, convert, None):
-            for name in wanted:
-                columns[name].add(_whole(table[name]), convert)
-    if not options["read_options"] and quoted is None:
-        _check_header(place, columns, notes)
-    mark = _decimal_mark(place, layout, columns, options["convert_options"])
-    return _Examined(layout, columns, mark, notes, convert)
-
-
-def _check_header(place: Place, columns: dict[str, Findings], notes: list[str]) -> None:
-    """Numbers name the columns of a pivot table, and pandas counts from 0. But a row of other numbers is data."""
-    remedy = "If it is data, pass read_options=pyarrow.csv.ReadOptions(autogenerate_column_names=True)."
-    numbers = [name for name, it in columns.items() if FLOAT in it.kinds["."] and _csv_values.is_number(name)]
-    if numbers == [str(position) for position in range(max(len(columns), 2))]:
-        return
-    if len(numbers) == len(columns):
-        raise RayrigError(f"the first row of {place} holds only numbers", f"{remedy} If not, pass ReadOptions().")
-    for name in [name for name in numbers if columns[name].values][:1]:
-        notes.append(f"the first row of {place} was taken for its header, though it holds the number {name}. {remedy}")
-
-
-def _opener(place: Place, size: int, arguments: dict[str, Any]) -> _csv_rows.Opener:
-    """Gives the bytes that Ray Data will. It leaves Snappy to python-snappy, since Arrow cannot stream that."""
-    compression = arguments.get("compression") or ("snappy" if place.path.endswith(".snappy") else "detect")
-    open_file = functools.partial(place.filesystem().open_input_stream, place.path, **arguments)
-    if compression != "snappy" and size > _HELD_BYTES:
-        return functools.partial(open_file, compression=compression)
-    if compression != "snappy":
-        with open_file(compression=None) as stream:
-            held = pa.py_buffer(stream.read())
-        codec = _CODECS.get(os.path.splitext(place.path)[1]) if compression == "detect" else compression
-        return functools.partial(pa.input_stream, held, compression=codec)
-    try:
-        snappy = import_module("snappy")
-    except ImportError:
-        raise RayrigError(f"{place} is compressed with Snappy", "Install python-snappy.") from None
-    with place.explaining("decompress", Exception), open_file(compression=None) as stream:  # its errors share no base
-        snappy.stream_decompress(stream, content := io.BytesIO())
-    return functools.partial(pa.BufferReader, content.getvalue())
-
-
-def _decimal_mark(place: Place, layout: Layout, columns: dict[str, Findings], convert_options: Any) -> str:
-    """Only between semicolons is 1,5 taken for a number unasked. Elsewhere it may as well be a list."""
-    given = convert_options.decimal_point if convert_options else None
-    if given == "," or layout.parse_options.delimiter != ";":
-        return given or "."
-    marks = {mark for it in columns.values() for mark in it.marks if FLOAT in it.kinds[mark]}
-    if len(marks) == 1:
-        return marks.pop()
-    for name, column in columns.items():
-        if column.two_way_value and not given and any(FLOAT in kinds for kinds in column.kinds.values()):
-            raise RayrigError(
-                f"{place}: the mark in {column.two_way_value!r}, in the column {name!r}, "
-                "may stand before decimals or between thousands",
-                f'Name the decimal mark, with {_CONVERT}(decimal_point=",") or (decimal_point=".").',
-            )
-    return "."
-
-
-def _type_of(name: str, tables: dict[str, _Examined], notes: list[str]) -> pa.DataType:
+def _type_of(name: str, tables: dict[str, Examined], notes: list[str]) -> pa.DataType:
     columns = {path: table.columns[name] for path, table in tables.items() if name in table.columns}
     if not (values := sum(column.values for column in columns.values())):
         return TEXT if any(column.has_text for column in columns.values()) else pa.null()
@@ -316,7 +182,7 @@ def _type_of(name: str, tables: dict[str, _Examined], notes: list[str]) -> pa.Da
         cause = f"{odd[:80]!r} in {path}" if (odd := columns[path].odd_value) else f"{path} differing from the others"
         notes.append(
             f"the column {name!r} stays text, because of {cause}. To read or accept that, pass "
-            f"{_CONVERT} with null_values, decimal_point, timestamp_parsers or column_types."
+            f"{CONVERT} with null_values, decimal_point, timestamp_parsers or column_types."
         )
     return TEXT
 

@@ -1,274 +1,162 @@
-"""How one CSV file divides into rows and cells.
+"""Cutting a CSV file into pieces of whole rows, which Arrow parses.
 
-DuckDB's sniffer would, in silence, take rows that start with # for comments and skip those above a ragged one.
+Its own streaming reader lets an open quote swallow the rows after it, and can drop the \\n of a quoted \\r\\n.
 """
 
-import codecs
 import contextlib
 import copy
 import csv
 import io
 import itertools
-import json
-import re
-from collections import Counter
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
-from typing import Any
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from rayrig._base.errors import RayrigError
-from rayrig.data import _csv_plain
 
-Opener = Callable[[], Any]  # gives the file's bytes as a new stream
-_Record = tuple[int, int, list[str]]  # its first line, its last line, its cells
-_SEPARATORS = ",;\t|"
-_SAMPLE_ROWS = 100
-_LONGEST_ROW = 16 << 20
-_PARSE = "parse_options=pyarrow.csv.ParseOptions"
-_READ = "read_options=pyarrow.csv.ReadOptions"
+PARSE = "parse_options=pyarrow.csv.ParseOptions"
+READ = "read_options=pyarrow.csv.ReadOptions"
+BLOCK_SIZE = 16 << 20  # also the longest cell, unless the user's block is larger
+_SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 
-@dataclass(frozen=True)
+class Row(NamedTuple):
+    first_line: int
+    last_line: int
+    cells: list[str]
+
+    def is_blank(self) -> bool:
+        return not "".join(self.cells).strip()
+
+
+@dataclass
 class Layout:
-    read_options: Any
+    """How one file divides into rows and cells."""
+
+    name: str
+    encoding: str
     parse_options: Any
-    names: list[str]
-    is_padded: bool  # a space follows each separator
-    regular: _csv_plain.Regular | None  # where the file can take the quick way
-    blank_at_end: int = 0  # rows to leave out: a spreadsheet saves the ones that were cleared
-    has_rows: bool = True
-
-    def tables(self, stream: Any, convert_options: Any, found: dict[str, pa.DataType] | None) -> Iterator[pa.Table]:
-        """Columns are text, unless `convert_options` gives their type.
-
-        `found` is None for the examination. After it, those columns may come with the types that it has found.
-        """
-        if not self.has_rows:
-            return
-        convert = copy.copy(convert_options)
-        convert.column_types = dict.fromkeys(self.names, pa.string()) | convert.column_types
-        convert.include_columns = []
-        if regular := self.regular:
-            yield from regular.examine(stream, convert) if found is None else regular.read(stream, convert, found)
-            return
-        parse = copy.copy(self.parse_options)
-        parse.invalid_row_handler = parse.invalid_row_handler or _skip_if_blank
-        with arrow_csv.open_csv(stream, self.read_options, parse, convert) as reader:
-            held = reader.schema.empty_table()
-            for batch in reader:
-                held = pa.Table.from_batches([*held.to_batches(), batch])
-                if (ready := len(held) - self.blank_at_end) > 0:
-                    yield held[:ready]
-                    held = held[ready:]
-
-
-def layout(open_file: Opener, name: str, options: dict[str, Any], notes: list[str], *, strict: bool) -> Layout | None:
-    """Find the file's layout, or None if it is blank.
-
-    With `strict`, all of it passes Python's parser, since Arrow's lets an open quote swallow the rest. Without, it is
-    taken for regular, and this function or the layout's `tables` raises ArrowInvalid if it is not.
-    """
-    read = copy.copy(options.get("read_options") or arrow_csv.ReadOptions(use_threads=False, block_size=_LONGEST_ROW))
-    if codecs.lookup(read.encoding).name == "utf-8":
-        with open_file() as stream:
-            read.encoding = json.detect_encoding(stream.read(4))  # which of the UTFs, by the mark at its start
-    try:
-        with _long_cells(read.block_size):
-            return _Examination(open_file, name, read, options.get("parse_options"), notes, strict).layout()
-    except UnicodeError as error:
-        raise RayrigError(
-            f"{name} is not {read.encoding.removesuffix('-sig').upper()} text{_around(error)}",
-            f'Name its encoding, as in {_READ}(encoding="cp1252").',
-        ) from None
-
-
-class _Examination:
-    def __init__(self, open_file: Opener, name: str, read: Any, parse: Any, notes: list[str], strict: bool) -> None:
-        self._is_strict = strict
-        self._open_file, self._name, self._read, self._notes = open_file, name, read, notes
-        self._parse = copy.copy(parse or arrow_csv.ParseOptions())
-        self._parse.newlines_in_values = True
-        with self._lines() as lines:
-            hint = re.fullmatch(r'"?sep=(.)"?\s*', next(lines, ""))  # a first line that Excel reads and writes
-        read.skip_rows += bool(hint)
-        if parse is None:
-            self._parse.delimiter = hint[1] if hint else self._separator()
-
-    def layout(self) -> Layout | None:
-        read = self._read
-        has_header = not (read.column_names or read.autogenerate_column_names)
-        with contextlib.closing(self._records(self._parse.delimiter, strict=True)) as records:
-            above = list[_Record]()
-            for first in records:
-                above.append(first)
-                if not _is_blank(first[2]):
-                    break
-            else:
-                return None
-            _, header_end, cells = first
-            names = [cell.strip() for cell in cells] if has_header else read.column_names
-            names = names or [f"f{position}" for position in range(len(cells))]
-            names = self._distinct(_with_stand_ins(names))
-            is_padded = has_header and len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-            for_arrow = copy.copy(read)
-            for_arrow.skip_rows = header_end if has_header else read.skip_rows
-            for_arrow.column_names, for_arrow.autogenerate_column_names = names, False
-            if read.encoding.startswith("utf-8"):
-                for_arrow.encoding = "utf8"  # Arrow's own is quicker
-            if not self._is_strict:
-                return Layout(for_arrow, self._parse, names, is_padded, _csv_plain.Regular(for_arrow, self._parse))
-            body = records if has_header else itertools.chain(above, records)
-            rows, blank = self._count(itertools.islice(body, read.skip_rows_after_names, None), names, has_header)
-        if blank:  # a row of nulls is written just so
-            self._notes.append(
-                f"passed over each row with no value at the end of {self._name}: {blank} in all. "
-                f"To keep them, pass {_PARSE}(ignore_empty_lines=False)."
-            )
-        return Layout(for_arrow, self._parse, names, is_padded, None, blank_at_end=blank, has_rows=rows > 0)
-
-    def _distinct(self, names: list[str]) -> list[str]:
-        for name, count in Counter(filter(None, names)).items():
-            if count > 1:
-                raise RayrigError(
-                    f"{self._name} has {count} columns named {name!r}",
-                    f"Name them yourself, with {_READ}(skip_rows={self._read.skip_rows + 1}, column_names=[...]).",
-                )
-        return names
-
-    def _count(self, body: Iterator[_Record], names: list[str], has_header: bool) -> tuple[int, int]:
-        """The rows to read, and the blank ones after them."""
-        unnamed = [position for position, name in enumerate(names) if name.isspace()]
-        rows = blank = 0
-        for line, _, cells in body:
-            if _is_blank(cells):
-                if self._parse.ignore_empty_lines:
-                    blank += len(cells) == len(names)
-                else:
-                    rows += 1
-                continue
-            rows, blank = rows + blank + 1, 0
-            if len(cells) != len(names):
-                if self._parse.invalid_row_handler is None:
-                    problem = f"has {len(cells)} cells where the table has {len(names)}"
-                    raise self._misshapen(f"line {line} {problem}: {self._joined(cells)}", has_header)
-            elif unnamed and any(cells[position].strip() for position in unnamed):
-                raise self._misshapen(f"line {line} has a value in a column with no name: {self._joined(cells)}", True)
-        return rows, blank
-
-    def _misshapen(self, problem: str, has_header: bool) -> RayrigError:
-        sample = list(self._sample(self._parse.delimiter))
-        width = _usual_width(sample)
-        start = next((line for line, _, cells in sample if len(cells) == width and all(cells[1:])), sample[0][0])
-        if has_header and start != sample[0][0]:
-            remedy = f"If the lines before line {start} are a title, pass {_READ}(skip_rows={start - 1})."
-        else:
-            remedy = f"Quote a cell that holds a separator, or pass {_PARSE} with delimiter or invalid_row_handler."
-        return RayrigError(f"{self._name}, split at {self._parse.delimiter!r}: {problem}", remedy)
-
-    def _separator(self) -> str:
-        """The one that gives every row the same cells, or else the nearest, with which the fault is then reported."""
-        even = [separator for separator in _SEPARATORS if self._splits_evenly(separator, rows=1)]
-        if self._is_strict or len(even) > 1:  # or else Arrow is about to count the cells of every row
-            even = [separator for separator in even if self._splits_evenly(separator, _SAMPLE_ROWS)]
-        if len(even) > 1:
-            doubt = f"{self._name} can be split at {even[0]!r} or at {even[1]!r}"
-            remedy = f"Say which, with {_PARSE}(delimiter={even[1]!r})."
-            if even[1] != "|":  # a bar mostly joins the items of one cell
-                raise RayrigError(doubt, remedy)
-            self._notes.append(f"{doubt}; the first was taken. {remedy}")
-        if even:
-            return even[0]
-        widths = {separator: [len(cells) for _, _, cells in self._sample(separator)] for separator in _SEPARATORS}
-        split = {separator: sum(width > 1 for width in each) for separator, each in widths.items()}
-        likely = [it for it, each in widths.items() if each and (each[0] > 1 or 2 * split[it] > len(each))]
-        best = max(likely, key=split.__getitem__, default=",")
-        if best == "," or split[","] or widths[best][0] > 1:
-            return best
-        # It is one column, or a table below a title. The rows of a table are all as wide.
-        if best != "|" and len(set(itertools.dropwhile(lambda width: width == 1, widths[best]))) == 1:
-            return best
-        self._notes.append(
-            f"{self._name} was read as one column. If it has a title above its header, pass {_READ}(skip_rows=...)."
-        )
-        return ","
-
-    def _splits_evenly(self, separator: str, rows: int) -> bool:
-        with contextlib.closing(self._sample(separator)) as sample:
-            widths = (len(cells) for _, _, cells in itertools.islice(sample, rows))
-            return (first := next(widths, 0)) > 1 and all(width == first for width in widths)
-
-    def _sample(self, separator: str) -> Generator[_Record, None, None]:
-        with contextlib.closing(self._records(separator, strict=False)) as records, contextlib.suppress(RayrigError):
-            yield from itertools.islice((it for it in records if not _is_blank(it[2])), _SAMPLE_ROWS)
-
-    def _records(self, separator: str, *, strict: bool) -> Generator[_Record, None, None]:
-        parse, above = self._parse, self._read.skip_rows
-        with self._lines() as lines:
-            reader = csv.reader(
-                lines,
-                delimiter=separator,
-                quotechar=parse.quote_char or None,
-                quoting=csv.QUOTE_MINIMAL if parse.quote_char else csv.QUOTE_NONE,
-                doublequote=parse.double_quote,
-                escapechar=parse.escape_char or None,
-                strict=strict,
-            )
-            end = above
-            try:
-                for cells in reader:
-                    start, end = end + 1, above + reader.line_num
-                    yield start, end, cells
-            except csv.Error as error:
-                raise RayrigError(
-                    f"{self._name}: a quote in the row at line {end + 1} is not closed where its cell ends ({error})",
-                    f'Mend it, or pass {_PARSE} with quote_char=False if quotes are text, or escape_char="\\\\".',
-                ) from None
+    block_size: int
+    title_lines: int | None = None  # above the header, if there is one
+    skipped_lines: int = 0  # above the first row
+    names: list[str] = field(default_factory=list)
+    is_padded: bool = False  # a space follows each separator
+    # The examination finds these.
+    pieces: list[tuple[int, int]] = field(default_factory=list)  # the length and checksum of each
+    blank_at_end: int = 0  # rows that are left out: a spreadsheet saves the ones that were cleared
 
     @contextlib.contextmanager
-    def _lines(self) -> Iterator[Iterator[str]]:
-        with io.TextIOWrapper(self._open_file(), self._read.encoding, newline="") as text:
-            # Python 3.10's parser stops at a NUL.
-            yield (line.replace("\0", "\ufffd") for line in itertools.islice(text, self._read.skip_rows, None))
+    def text(self, stream: Any, skipped_lines: int) -> Iterator[TextIO]:
+        try:
+            with io.TextIOWrapper(stream, self.encoding, newline="") as text:
+                next(itertools.islice(text, skipped_lines, skipped_lines), None)
+                yield text
+        except UnicodeError as error:
+            cause = str(error)
+            if isinstance(error, UnicodeDecodeError):
+                cause = f"it holds {error.object[max(0, error.start - 20) : error.end + 20]!r}"
+            raise RayrigError(
+                f"{self.name} is not {self.encoding.removesuffix('-sig').upper()} text: {cause}",
+                f'Name its encoding, as in {READ}(encoding="cp1252").',
+            ) from None
 
-    def _joined(self, cells: list[str]) -> str:
-        return repr(self._parse.delimiter.join(cells)[:80])
+    def rows(self, lines: Iterable[str], above: int, separator: str = "", *, strict: bool = True) -> Iterator[Row]:
+        """Use Python's parser, which is slow, but knows each row's lines. `above` lines come before these."""
+        parse = self.parse_options
+        reader = csv.reader(
+            (line.replace("\0", "\ufffd") for line in lines),  # Python 3.10 stops at a NUL
+            delimiter=separator or parse.delimiter,
+            quotechar=parse.quote_char or None,
+            quoting=csv.QUOTE_MINIMAL if parse.quote_char else csv.QUOTE_NONE,
+            doublequote=parse.double_quote,
+            escapechar=parse.escape_char or None,
+            strict=strict,
+        )
+        while True:
+            line, users_limit = above + reader.line_num + 1, csv.field_size_limit(max(self.block_size, BLOCK_SIZE))
+            try:
+                if (cells := next(reader, None)) is None:
+                    return
+            except csv.Error as error:
+                raise RayrigError(
+                    f"{self.name}: a quote in the row at line {line} is not closed where its cell ends ({error})",
+                    f'Mend it, or pass {PARSE} with quote_char=False if quotes are text, or escape_char="\\\\".',
+                ) from None
+            finally:
+                csv.field_size_limit(users_limit)
+            yield Row(line, above + reader.line_num, cells)
+
+    def tables(self, stream: Any, convert_options: Any, found: dict[str, pa.DataType] | None) -> Iterator[pa.Table]:
+        """Parse the file into text, unless `convert_options` gives a column's type.
+
+        `found` is None for the examination. After it, a piece that has not changed gets those types at once.
+        """
+        above, blank = self.skipped_lines, list[str]()
+        with self.text(stream, above) as text:
+            for length, checksum in itertools.chain(self.pieces.copy(), itertools.repeat((self.block_size, None))):
+                if not (piece := text.read(length - 1) + text.readline()):
+                    break
+                if not (is_known := checksum is not None and checksum == zlib.crc32(piece.encode())):
+                    piece += self._rest_of_row(piece, text, above + len(blank))
+                if found is None:
+                    self.pieces.append((len(piece), zlib.crc32(piece.encode())))
+                piece = "".join(["\n", *blank, piece])  # after a line to skip, or Arrow would drop a first U+FEFF
+                blank = self._blank_end(piece) if self.parse_options.ignore_empty_lines else []
+                piece = piece.removesuffix("".join(blank))
+                if table := self._parsed(piece.encode(), above, convert_options, found if is_known else None):
+                    yield table
+                above += piece.count("\n") - 1
+        width = len(self.names)
+        self.blank_at_end = sum(it.count(self.parse_options.delimiter) == width - 1 for it in blank if it.strip("\r\n"))
+
+    def _rest_of_row(self, piece: str, text: TextIO, above: int) -> str:
+        """Check the piece's quotes, and read on if it ends within a cell."""
+        if self._is_closed(piece):
+            return ""
+        lines = ['"'] if self._is_closed(f'{piece}"') else _lines(piece)
+        ahead, rest = itertools.tee(text)
+        end = above + len(lines)
+        last = next(row for row in self.rows(itertools.chain(lines, ahead), above) if row.last_line >= end)
+        return "".join(itertools.islice(rest, last.last_line - end))
+
+    def _is_closed(self, piece: str) -> bool:
+        """Whether each quoted cell is known to end in its quote. Only the usual rules have this quick test."""
+        parse = self.parse_options
+        if (parse.quote_char, parse.double_quote, parse.escape_char) != ('"', True, False):
+            return False
+        ends = rf"\x{ord(parse.delimiter):02x}\r\n"
+        cell = rf'("([^"]|"")*"|[^"{ends}][^{ends}]*)?'
+        pattern = rf"^{cell}([{ends}]{cell})*$"
+        return '"' not in piece or pc.match_substring_regex(pa.scalar(piece, pa.large_binary()), pattern).as_py()
+
+    def _blank_end(self, piece: str) -> list[str]:
+        """The lines with no value at the end of the piece. They are rows only if a value comes after them."""
+        parse = self.parse_options
+        quote = parse.quote_char or '"'
+        lines = _lines(piece[len(piece.rstrip(_SPACES + quote + parse.delimiter)) :])[1:]
+        whole_rows = {line for line in set(lines) if line.count(quote) % 2 == 0}  # or else it ends a quoted cell
+        blank = {line for line in whole_rows if next(self.rows([line], 0, strict=False)).is_blank()}
+        return list(itertools.takewhile(blank.__contains__, reversed(lines)))[::-1]
+
+    def _parsed(self, piece: bytes, above: int, convert_options: Any, found: dict[str, pa.DataType] | None) -> pa.Table:
+        def on_invalid(row: Any) -> Any:
+            if handler := self.parse_options.invalid_row_handler:
+                return handler(row._replace(number=above + row.number - 1))
+            return "skip" if all(it.is_blank() for it in self.rows(_lines(row.text), 0, strict=False)) else "error"
+
+        size = min(len(piece) + 1, 2**31 - 1)
+        read = arrow_csv.ReadOptions(use_threads=False, block_size=size, skip_rows=1, column_names=self.names)
+        parse, convert = copy.copy(self.parse_options), copy.copy(convert_options)
+        parse.newlines_in_values, parse.invalid_row_handler = True, on_invalid
+        convert.column_types = dict.fromkeys(self.names, pa.string()) | convert.column_types | (found or {})
+        convert.include_columns = []
+        return arrow_csv.open_csv(pa.BufferReader(piece), read, parse, convert).read_all()  # read_csv starts slowly
 
 
-def _with_stand_ins(names: list[str]) -> list[str]:
-    """One column may be named "", as the index of pandas and R is. Others, and those at the end, must be empty.
-
-    They get a name of spaces, which no header has, and are dropped after the read.
-    """
-    first = names.index("") if "" in names else None
-    kept = first if any(names[first:]) else None
-    return [name or ("" if at == kept else " " * (at + 1)) for at, name in enumerate(names)]
-
-
-def _is_blank(cells: list[str]) -> bool:
-    return not "".join(cells).strip()
-
-
-def _usual_width(sample: list[_Record]) -> int:
-    return Counter(len(cells) for _, _, cells in reversed(sample)).most_common(1)[0][0]
-
-
-def _around(error: UnicodeError) -> str:
-    if not isinstance(error, UnicodeDecodeError):
-        return f": {error}"
-    return f": it holds {error.object[max(0, error.start - 20) : error.end + 20]!r}"
-
-
-@contextlib.contextmanager
-def _long_cells(size: int) -> Iterator[None]:
-    before = csv.field_size_limit(size)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)
-
-
-def _skip_if_blank(row: Any) -> str:
-    return "error" if re.search(r'[^\s,;|"]', row.text) else "skip"
+def _lines(text: str) -> list[str]:
+    return io.StringIO(text, newline="").readlines()  # splitlines would also cut at U+2028 and the like

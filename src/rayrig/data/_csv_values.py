@@ -62,8 +62,8 @@ class Findings:
         """For a column that is known to be text, whatever its values look like."""
         return cls(kinds={".": [], ",": []}, values=1, has_text=True)
 
-    def add(self, cells: pa.Array, convert_options: Any) -> None:
-        values = _trimmed(cells, convert_options)
+    def add(self, column: pa.ChunkedArray, convert_options: Any) -> None:
+        values = _trimmed(cells := _whole(column), convert_options)
         if values.null_count:
             has_our_nulls = "" in convert_options.null_values and convert_options.quoted_strings_can_be_null
             self.is_bare = self.is_bare and has_our_nulls and pc.utf8_trim_whitespace(cells).equals(cells)
@@ -127,10 +127,10 @@ def _likely_kinds(sample: list[str], mark: str, convert_options: Any) -> Iterato
         yield from _TIMES
 
 
-def converted(cells: pa.Array, kind: pa.DataType, mark: str, convert_options: Any) -> pa.Array:
+def converted(cells: pa.ChunkedArray, kind: pa.DataType, mark: str, convert_options: Any) -> pa.Array:
     if pa.types.is_null(kind):
         return pa.nulls(len(cells))
-    if (result := _parsed(_trimmed(cells, convert_options), kind, mark, convert_options)) is None:
+    if (result := _parsed(_trimmed(_whole(cells), convert_options), kind, mark, convert_options)) is None:
         raise pa.ArrowInvalid(f"a value is no longer a {kind}, so the file has changed since read_csv was called")
     return result
 
@@ -140,6 +140,10 @@ def is_parsed_alike(kind: pa.DataType, mark: str, convert_options: Any) -> bool:
     if kind in _NUMBERS:
         return mark == "."
     return (pa.types.is_date(kind) or pa.types.is_timestamp(kind)) and not convert_options.timestamp_parsers
+
+
+def _whole(cells: pa.ChunkedArray) -> pa.Array:
+    return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()  # which would copy a single one
 
 
 def _trimmed(cells: pa.Array, convert_options: Any) -> pa.Array:
