@@ -1,27 +1,27 @@
-"""How soon a plain Ray program is at work again after a worker's host has crashed, beside its first start."""
+"""From the crash of a worker's host to Train's next step, beside the release 0.1.0 out of git's history."""
 
-import statistics
 import time
 
+from comparing import PROGRAMS, in_turns
 from support import chaos
 from support.lab import run, sh
-from support.running import until
+from support.running import REPOSITORY, until
 
-ROUNDS = 5
-RUN = "rayrig run --on slurm --nodes 2 --cpus 2 --memory 4G --spares 1 --restarts 1 -- python $P/attempts.py 2"
+FIRST_RELEASE, OLD = "b9e50fe", "/home/alice/old"
+JOB = f"run --on slurm --nodes 2 --cpus 2 --memory 4G --spares 1 --restarts 1 -- python {PROGRAMS}/train_steps.py"
 
 
-def seconds_to_start_and_to_restart():
-    submitted_at, script = time.monotonic(), run(RUN, "login")
-    script.results(1)
+def restart(source):
+    script = run(f"PYTHONPATH={source} python -m rayrig {JOB}", "login")
+    script.says("step of attempt 1")
     crashed_at = time.monotonic()
     chaos.crash("node2")
-    script.results(2)
-    seconds = crashed_at - submitted_at, time.monotonic() - crashed_at
+    script.says("step of attempt 2")
+    seconds = time.monotonic() - crashed_at
     script.succeeds()
     until(lambda: chaos.repair() or sh("sinfo -h -o %T") == "idle", "all nodes to be back")
-    return seconds
+    return {"seconds to the next step": seconds}
 
 
-first, again = map(statistics.median, zip(*(seconds_to_start_and_to_restart() for _ in range(ROUNDS)), strict=True))
-print(f"  at work again {again:.1f} s after the crash, {again / first:.2f} of the {first:.1f} s after submission")
+sh(f"mkdir {OLD}; git -C {REPOSITORY} archive {FIRST_RELEASE}:src | tar -x -C {OLD}; python -m compileall -q {OLD}")
+in_turns(restart, "", OLD, rounds=3)
