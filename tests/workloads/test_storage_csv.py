@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions
 
 from rayrig import RayrigError, data
-from rayrig.data import _csv, _place, _survey
+from rayrig.data import _csv, _place, _shares
 
 CLEAN = 'id,name,share\n1,"two\nlines; é",1200.5\n2,b,3\n'
 ROWS = {"id": [1, 2], "name": ["two\nlines; é", "b"], "share": [1200.5, 3.0]}
@@ -43,7 +43,7 @@ def read_folder(files):
 @pytest.fixture(autouse=True)
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(_survey, "_FEW_BYTES", sys.maxsize)  # or tasks would look into a large file
+    monkeypatch.setattr(_shares, "_FEW_BYTES", sys.maxsize)  # or tasks would look into a large file
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from pyarrow import csv
 
 from rayrig._base.errors import RayrigError, did_you_mean
 from rayrig._base.say import warn
-from rayrig.data import _csv_exact, _frames, _hive, _listing, _survey
+from rayrig.data import _csv_exact, _frames, _hive, _listing, _shares
 from rayrig.data._csv_exact import Exact
 from rayrig.data._csv_examination import ABOUT_CELLS, CONVERT, Examined, examine
 from rayrig.data._csv_values import KINDS, TEXT
@@ -144,7 +144,7 @@ def _examined(place: Place, files: list[File], options: dict[str, Any], ours: di
     prose = [file.path for file in files if _NAMED_AS_PROSE.fullmatch(file.path) and file.path != place.path]
     files = [file for file in files if file.path not in prose]
     used = {name: options.get(name) for name in (*ABOUT_CELLS, "arrow_open_stream_args")}
-    examined = _survey.of_each(files, functools.partial(examine, place, used))
+    examined = _shares.outcomes(functools.partial(examine, place, used), files)
     outcomes = {file.path: outcome for file, outcome in zip(files, examined, strict=True)}
     blank = [path for path, outcome in outcomes.items() if outcome is None]
     outcomes = {path: outcome for path, outcome in outcomes.items() if outcome is not None}

@@ -73,7 +73,7 @@ def write(table: pa.Table, stream: Any, write_options: Any) -> Exact:
     """Write the table as one file, or refuse a column that would not come back equal."""
     options = write_options or csv.WriteOptions()
     schema = storable(table.schema)
-    table = pa.table([_recast(column, field.type) for column, field in zip(table.columns, schema, strict=True)], schema)
+    table = pa.table(table.columns, schema)  # which casts
     dialect = Dialect(options.delimiter, getattr(options, "null_string", ""), _needs_quoted_nulls(table, options))
     try:
         header = _text(schema.empty_table(), options, header=options.include_header)
@@ -96,8 +96,10 @@ def storable(schema: pa.Schema) -> pa.Schema:
     return pa.schema([(field.name, _storable(field.name, field.type)) for field in schema])
 
 
-def save(folder: Place, tag: str, files: Mapping[str, Exact], compression: str | None = None) -> None:
-    """Record these files of the folder, which are given by their paths."""
+def save(folder: Place, tag: str, files: Mapping[str, Exact], stream_args: Mapping[str, Any] | None = None) -> None:
+    """Record these files of the folder, which are given by their paths and were opened with `stream_args`."""
+    named = (stream_args or {}).get("compression")  # which a file named .csv does not show
+    compression = None if named == "detect" else named
     schemas = {it: position for position, it in enumerate(dict.fromkeys(file.schema for file in files.values()))}
     sizes = for_all(lambda path: folder.filesystem().get_file_info(path).size, files)
     described = {
@@ -144,10 +146,6 @@ def _carrier(kind: pa.DataType) -> pa.DataType:
     return pa.int64() if pa.types.is_duration(kind) else kind
 
 
-def _recast(column: Any, kind: pa.DataType) -> Any:
-    return column if column.type == kind else column.cast(kind)
-
-
 def _needs_quoted_nulls(table: pa.Table, options: Any) -> bool:
     """Whether to write null as "". Alone in its row it would be a blank line, which pandas and Spark skip."""
     if table.num_columns != 1 or getattr(options, "null_string", "") or options.quoting_style == "none":
@@ -186,7 +184,7 @@ def _verified(table: pa.Table, options: Any, dialect: Dialect) -> bytes | None:
 def _as_written(column: Any, dialect: Dialect, in_utc: bool) -> Any:
     kind = column.type
     is_zoned = pa.types.is_timestamp(kind) and kind.tz
-    column = _recast(column, pa.timestamp(kind.unit, "UTC") if in_utc and is_zoned else _carrier(kind))
+    column = column.cast(pa.timestamp(kind.unit, "UTC") if in_utc and is_zoned else _carrier(kind))
     return column.cast(pa.large_string()).fill_null("") if dialect.null_is_quoted else column
 
 
@@ -211,7 +209,7 @@ def _parsed(text: bytes, schema: pa.Schema, dialect: Dialect) -> pa.Table:
             quoted_strings_can_be_null=dialect.null_is_quoted,
         ),
     )
-    return pa.table(list(map(_recast, table.columns, schema.types)), schema)
+    return pa.table(table.columns, schema)
 
 
 def _are_equal(one: Any, other: Any) -> bool:

@@ -16,7 +16,7 @@ from typing import Any
 from pyarrow import csv
 
 from rayrig._base.errors import RayrigError
-from rayrig.data._csv_rows import BLOCK_SIZE, PARSE, READ, Layout, Row
+from rayrig.data._csv_rows import PARSE, READ, Layout, Row
 
 Opener = Callable[[], Any]  # gives the file's bytes as a new stream
 _SEPARATORS = ",;\t|"
@@ -25,7 +25,7 @@ _FIRST_ROWS, _SAMPLE_ROWS = 3, 100
 
 def find(open_file: Opener, name: str, options: dict[str, Any], notes: list[str]) -> Layout | None:
     """Find the layout from the start of the file, or None if it is blank."""
-    read = options["read_options"] or csv.ReadOptions(block_size=BLOCK_SIZE)
+    read = options["read_options"] or csv.ReadOptions()
     layout = Layout(name, read.encoding, copy.copy(options["parse_options"] or csv.ParseOptions()), read.block_size)
     if codecs.lookup(read.encoding).name == "utf-8":
         with open_file() as stream:

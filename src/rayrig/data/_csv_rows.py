@@ -21,7 +21,7 @@ from rayrig._base.errors import RayrigError
 
 PARSE = "parse_options=pyarrow.csv.ParseOptions"
 READ = "read_options=pyarrow.csv.ReadOptions"
-BLOCK_SIZE = 16 << 20  # also the longest cell, unless the user's block is larger
+_LONGEST_CELL = 16 << 20  # unless the user's block is larger
 _SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))
 
 
@@ -78,7 +78,7 @@ class Layout:
             strict=strict,
         )
         while True:
-            line, users_limit = above + reader.line_num + 1, csv.field_size_limit(max(self.block_size, BLOCK_SIZE))
+            line, users_limit = above + reader.line_num + 1, csv.field_size_limit(max(self.block_size, _LONGEST_CELL))
             try:
                 if (cells := next(reader, None)) is None:
                     return

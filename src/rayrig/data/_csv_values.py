@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 # A leading zero or a plus makes it a code, and a float holds every whole number below 9e15.
 _WHOLE = r"-?(0|[1-9]\d*)"
 _EXACT = r"(0|[1-9]\d{0,14}|[1-8]\d{15})"
+_SHORT = r"-?(0|[1-9]\d{0,14})"
 _FLOAT = rf"-?{_EXACT}|[+-]?({_EXACT}(\.\d*)?e[+-]?\d+|{_EXACT}\.\d*|\.\d+(e[+-]?\d+)?)"
 _NOT_FINITE = r"[+-]?(inf|infinity|nan)"
 _THOUSANDS = r"[. \x{a0}\x{202f}]"
@@ -24,7 +25,6 @@ _LIKE_A_NUMBER = r"[(+\-−]?\p{Sc}? ?\p{Nd}+([.,' \x{a0}\x{202f}]\p{Nd}{3})*([.
 _LIKE_A_DATE = r"\d{1,4}[./ -](\d\d?|[a-z]{3,9})[./ -]\d{2,4}([ T].*)?"
 
 _STARTS_LIKE_A_VALUE = r"^[^A-Za-z]"  # as each of the two above does
-_EXACT_BELOW = 9 * 10**15
 
 TEXT, INTEGER, FLOAT = pa.string(), pa.int64(), pa.float64()
 _NUMBERS = (INTEGER, FLOAT)
@@ -106,14 +106,16 @@ class Findings:
 def _kinds_that_fit(values: pa.Array, kinds: list[pa.DataType], mark: str, convert_options: Any) -> list[pa.DataType]:
     if not kinds:
         return []
-    likely, found = _likely_kinds([values[0].as_py(), values[-1].as_py()], mark, convert_options), []
-    for kind in likely:
-        if kind not in kinds or kind in found or (parsed := _parsed(values, kind, mark, convert_options)) is None:
+    found = set()
+    for kind in _likely_kinds([values[0].as_py(), values[-1].as_py()], mark, convert_options):
+        if kind not in kinds or kind in found:
             continue
-        found.append(kind)
-        if kind == INTEGER and FLOAT in kinds and max(map(abs, pc.min_max(parsed).as_py().values())) < _EXACT_BELOW:
-            found.append(FLOAT)
-    return found
+        # Most numbers are short, and their form alone shows that they fit.
+        if kind in _NUMBERS and _all(values, _SHORT if kind == INTEGER else rf"{_SHORT}([{mark}]\d+)?"):
+            found |= {kind, FLOAT}
+        elif _parsed(values, kind, mark, convert_options) is not None:
+            found.add(kind)
+    return [kind for kind in kinds if kind in found]
 
 
 def _likely_kinds(sample: list[str], mark: str, convert_options: Any) -> Iterator[pa.DataType]:
@@ -161,9 +163,9 @@ def _parsed(values: pa.Array, kind: pa.DataType, mark: str, convert_options: Any
     try:
         if kind in _NUMBERS:
             return _numbers(values, kind, mark)
-        # Most of these fail at once, and Arrow would go through all values first.
         if kind == pa.bool_():
-            return None if _truths(values[:8], convert_options) is None else _truths(values, convert_options)
+            return _truths(values, convert_options)
+        # Most of these fail at once, and Arrow would go through all values first.
         return None if _times(values[:8], kind, convert_options) is None else _times(values, kind, convert_options)
     except pa.ArrowInvalid:
         return None
@@ -174,18 +176,12 @@ def _numbers(values: pa.Array, kind: pa.DataType, mark: str) -> pa.Array | None:
         if not _all(values, _WITH_COMMA):
             return None
         values = pc.replace_substring(pc.replace_substring_regex(values, _THOUSANDS, ""), ",", ".")
-    if not (_all(values, _WHOLE) if kind == INTEGER else _are_floats(values)):
+    if not _all(values, _WHOLE if kind == INTEGER else f"{_FLOAT}|{_NOT_FINITE}"):
         return None
     numbers = values.cast(kind)
     if kind == FLOAT and (is_infinite := pc.is_inf(numbers)).true_count:
         return numbers if _all(values.filter(is_infinite), _NOT_FINITE) else None  # or else one has overflowed
     return numbers
-
-
-def _are_floats(values: pa.Array) -> bool:
-    """Most columns hold only short decimals, whose pattern compiles in a fraction of the full one's time."""
-    is_short = (pc.max(pc.binary_length(values)).as_py() or 0) <= 15
-    return (is_short and _all(values, rf"{_WHOLE}(\.\d+)?")) or _all(values, f"{_FLOAT}|{_NOT_FINITE}")
 
 
 def _truths(values: pa.Array, convert_options: Any) -> pa.Array | None:

@@ -1,6 +1,5 @@
 """Writing a Dataset as CSV files, with the record of their types."""
 
-import functools
 import inspect
 import uuid
 from collections.abc import Callable, Iterable
@@ -12,7 +11,7 @@ from ray.data.datasource import BlockBasedFileDatasink
 from rayrig._base.errors import RayrigError, did_you_mean
 from rayrig.data import _csv_exact, _folders, _frames
 from rayrig.data._csv_exact import Exact
-from rayrig.data._place import Place
+from rayrig.data._place import Place, parents
 
 
 def write(dataset: Any, place: Place, options: dict[str, Any]) -> None:
@@ -25,36 +24,27 @@ def write(dataset: Any, place: Place, options: dict[str, Any]) -> None:
     def write_options() -> Any:
         return {**options, **(options.get("arrow_csv_args_fn") or dict)()}.get("write_options")
 
-    write_all = functools.partial(_write_all, dataset, options, write_options)
-    write_empty = functools.partial(_write_empty, dataset, options, write_options)
+    stream_args = options.get("arrow_open_stream_args") or {}
+
+    def write_all(folder: Place) -> None:
+        _csv_exact.storable(_frames.known_schema(dataset, may_run=False))  # before the work, where that is possible
+        sink = _Sink(
+            folder,
+            write_options,
+            open_stream_args=stream_args,
+            filename_provider=options.get("filename_provider"),
+            min_rows_per_file=options.get("min_rows_per_file") or options.get("num_rows_per_file"),
+        )
+        for_tasks = {name: options[name] for name in ("ray_remote_args", "concurrency") if name in options}
+        with _frames.plain_errors():
+            dataset.write_datasink(sink, **for_tasks)
+
+    def write_empty(file: Place) -> None:
+        with file.filesystem().open_output_stream(file.path, **stream_args) as stream:
+            exact = _csv_exact.write(_frames.known_schema(dataset).empty_table(), stream, write_options())
+        _csv_exact.save(file.at(next(parents(file.path))), uuid.uuid4().hex, {file.path: exact}, stream_args)
+
     _folders.write(_folders.Format(write_all, write_empty, "csv"), place, options.get("mode", "append"))
-
-
-def _write_all(dataset: Any, options: dict[str, Any], write_options: Callable[[], Any], folder: Place) -> None:
-    _csv_exact.storable(_frames.known_schema(dataset, may_run=False))  # before the work, where that is possible
-    sink = _Sink(
-        folder,
-        write_options,
-        open_stream_args=options.get("arrow_open_stream_args"),
-        filename_provider=options.get("filename_provider"),
-        min_rows_per_file=options.get("min_rows_per_file") or options.get("num_rows_per_file"),
-    )
-    with _frames.plain_errors():
-        dataset.write_datasink(sink, **{it: options[it] for it in ("ray_remote_args", "concurrency") if it in options})
-
-
-def _write_empty(dataset: Any, options: dict[str, Any], write_options: Callable[[], Any], file: Place) -> None:
-    folder = file.at(file.path.rpartition("/")[0])
-    folder.filesystem().create_dir(folder.path)
-    with file.filesystem().open_output_stream(file.path, **options.get("arrow_open_stream_args") or {}) as stream:
-        exact = _csv_exact.write(_frames.known_schema(dataset).empty_table(), stream, write_options())
-    _csv_exact.save(folder, uuid.uuid4().hex, {file.path: exact}, _compression(options.get("arrow_open_stream_args")))
-
-
-def _compression(open_stream_args: dict[str, Any] | None) -> str | None:
-    """The codec, which a file named .csv does not show."""
-    named = (open_stream_args or {}).get("compression")
-    return None if named == "detect" else named
 
 
 class _Sink(BlockBasedFileDatasink):
@@ -88,4 +78,4 @@ class _Sink(BlockBasedFileDatasink):
             raise RayrigError("the filename_provider gave two blocks the same name", "Put the task's index in it.")
         if files:
             with self._folder.explaining("write to"):
-                _csv_exact.save(self._folder, self._tag, files, _compression(self.open_stream_args))
+                _csv_exact.save(self._folder, self._tag, files, self.open_stream_args)

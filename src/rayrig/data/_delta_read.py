@@ -16,8 +16,6 @@ from rayrig._base.errors import RayrigError, did_you_mean
 from rayrig.data._parts import Part
 from rayrig.data._place import Place
 
-_BLOCK_BYTES = 32 << 20
-
 
 @dataclass(frozen=True)
 class Scan:
@@ -47,13 +45,10 @@ class Scan:
     def tables(self) -> Iterator[pa.Table]:
         columns = {name: pyarrow.dataset.field(stored) for name, stored in self.columns.items()}
         scanner = self.files.scanner(columns=columns, filter=self.filter, batch_readahead=2, fragment_readahead=2)
-        schema, held, size = self.schema, [], 0
+        schema = self.schema
         for batch in scanner.to_batches():
-            held.append(batch)
-            if (size := size + batch.nbytes) >= _BLOCK_BYTES:
-                yield pa.table(pa.Table.from_batches(held).columns, schema)
-                held, size = [], 0
-        yield pa.table(pa.Table.from_batches(held, scanner.projected_schema).columns, schema)
+            yield pa.table(batch.columns, schema)
+        yield schema.empty_table()  # so that no rows still have their columns
 
 
 def open_table(place: Place, version: int | None = None) -> DeltaTable | None:

@@ -53,7 +53,8 @@ def write(kind: Format, place: Place, mode: str) -> None:
             journal = dataclasses.replace(journal, entry=Entry(committed=False, hidden=early, deferred=[]))
             journal.save()
             _move_in(journal, early)
-            _check_not_cancelled(journal)
+            if not _running(journal).exists():
+                raise RayrigError(f"an overwrite of {place} began during this write", "This one has changed nothing.")
     except BaseException:
         with contextlib.suppress(Exception):
             _settle(journal)
@@ -111,6 +112,7 @@ def _stage(kind: Format, journal: Journal, overwrites: bool) -> list[str]:
     kind.write(staging)
     with place.explaining("write to"):
         if not (files := _files_in(staging)) and (overwrites or not _listing.has_data(place)):
+            staging.filesystem().create_dir(staging.path)
             kind.write_empty(staging.at(f"{staging.path}/{_placeholder(kind)}"))
             files = _files_in(staging)
     return files
@@ -138,11 +140,6 @@ def _replacing(place: Place, old: list[Any], new: list[str]) -> Entry:
     names = _names(place, (path for path in paths if links.isdisjoint(parents(path))))
     deferred = [name for name in new if _journal.is_within(name, names) or f"{place.path}/{name}" in folders]
     return Entry(committed=True, hidden=sorted(names - set(new)), deferred=deferred)
-
-
-def _check_not_cancelled(journal: Journal) -> None:
-    if not _running(journal).exists():
-        raise RayrigError(f"an overwrite of {journal.folder} began during this write", "This one has changed nothing.")
 
 
 def _finish(journal: Journal, old: list[Any]) -> None:

@@ -5,7 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -39,6 +39,8 @@ class File:
 @dataclass(frozen=True)
 class Listing:
     files: list[File]
+    hidden: list[str]  # by their names
+    unfinished: list[str]  # hidden by a journal
     records: list[str]  # ours, in the folders of those files
     delta_tables: set[str]  # around the files, or among them
 
@@ -46,22 +48,14 @@ class Listing:
         return next((it for it in [path, *parents(path)] if it in self.delta_tables), None)
 
 
-@dataclass(frozen=True)
-class _Scan:
-    shown: dict[str, File]
-    hidden: list[str]  # by their names
-    unfinished: list[str]  # hidden by a journal
-    records: list[str]
-    delta_tables: set[str]
-
-
 def data_files(place: Place, options: Mapping[str, Any]) -> Listing:
     """List the files to read, of those that Ray Data's `options` select. Any other is named in a warning."""
     with place.explaining("list"):
         scan = _steady_scan(place)
-    if not (scan.shown or scan.hidden or place.exists()):
+    if not (scan.files or scan.hidden or place.exists()):
         raise RayrigError(f"there is nothing at {place}")
-    files = [scan.shown[path] for path in _selected(sorted(scan.shown), options)]
+    shown = {file.path: file for file in scan.files}
+    files = [shown[path] for path in _selected(sorted(shown), options)]
     pass_over("of a write that has not finished, or was cut off", scan.unfinished)
     pass_over("whose name or folder starts with _ or .", _selected(scan.hidden, options))
     pass_over("with nothing in it", [file.path for file in files if not file.size])
@@ -71,11 +65,11 @@ def data_files(place: Place, options: Mapping[str, Any]) -> Listing:
         raise RayrigError(f"{place} is empty, or holds no file to read")
     # Its types may be guesses, which files with rows contradict.
     files = [file for file in files if not file.path.rpartition("/")[2].startswith(f"{NO_ROWS}.")] or files[:1]
-    return Listing(files, scan.records, scan.delta_tables)
+    return replace(scan, files=files)
 
 
 def has_data(place: Place) -> bool:
-    return bool(_scan(place, is_pattern=False).shown)
+    return bool(_scan(place, is_pattern=False).files)
 
 
 def delta_refusal(place: Place, table: str) -> RayrigError:
@@ -129,19 +123,20 @@ def below(filesystem: Any, folder: str, *, recursive: bool = True) -> list[Any]:
     return [it for it in found if recursive or "/" not in it.path[len(folder) :].strip("/")]
 
 
-def _steady_scan(place: Place) -> _Scan:
+def _steady_scan(place: Place) -> Listing:
     """List until two listings agree. One that a commit falls into may hold part of the old files and of the new."""
-    scan = _scan(place)
+    paths = {file.path for file in _scan(place).files}
     for _ in range(_MOST_SCANS):
-        before, scan = scan, _scan(place)
-        if before.shown.keys() == scan.shown.keys():
+        scan = _scan(place)
+        before, paths = paths, {file.path for file in scan.files}
+        if before == paths:
             return scan
-    if before.shown.keys() <= scan.shown.keys():  # files keep arriving, as they do from a stream
+    if before <= paths:  # files keep arriving, as they do from a stream
         return scan
     raise RayrigError(f"files keep leaving {place} while it is listed", "Read it when its writers have finished.")
 
 
-def _scan(place: Place, *, is_pattern: bool = True) -> _Scan:
+def _scan(place: Place, *, is_pattern: bool = True) -> Listing:
     """List the files once. A name that exists is never taken for a pattern."""
     filesystem, start, parts = place.filesystem(), place.path.split("/"), list[str]()
     while _WILDCARD.search(base := "/".join(start)) and is_pattern and not place.at(base).exists():
@@ -171,7 +166,7 @@ def _scan(place: Place, *, is_pattern: bool = True) -> _Scan:
     records = [it for it in known if it.count(f"/{_records.FOLDER}/") == 1 and not _journal.is_within(it, left_out)]
     if place.account is None and (real := os.path.realpath(base)) != base and not tables:
         tables = {base} if delta_tables(around(place.at(real), [real])) else set()  # a link into a table
-    return _Scan(shown, sorted(hidden), sorted(unfinished), sorted(records), tables)
+    return Listing(list(shown.values()), sorted(hidden), sorted(unfinished), sorted(records), tables)
 
 
 def _expand(filesystem: Any, start: Any, parts: list[str]) -> Iterator[Any]:

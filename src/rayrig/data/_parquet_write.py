@@ -14,8 +14,13 @@ from rayrig.data._place import Place
 
 def write(dataset: Any, place: Place, options: dict[str, Any]) -> None:
     """Write the Dataset to a folder. `options` are those of `Dataset.write_parquet`."""
-    write_all, write_empty = (functools.partial(it, dataset, options) for it in (_write_all, _write_empty))
-    _folders.write(_folders.Format(write_all, write_empty, "parquet"), place, options.get("mode", "append"))
+
+    def write_empty(file: Place) -> None:
+        schema = options.get("schema") or _frames.known_schema(dataset)
+        pq.write_table(schema.empty_table(), file.path, filesystem=file.filesystem())
+
+    kind = _folders.Format(functools.partial(_write_all, dataset, options), write_empty, "parquet")
+    _folders.write(kind, place, options.get("mode", "append"))
 
 
 def _write_all(dataset: Any, options: dict[str, Any], folder: Place) -> None:
@@ -36,9 +41,3 @@ def _write_all(dataset: Any, options: dict[str, Any], folder: Place) -> None:
     except pa.ArrowNotImplementedError as error:
         cause = str(getattr(error, "cause", error)).partition("\n")[0]  # without Ray's traceback and advice
         raise RayrigError(f"cannot write this data as Parquet: {cause}") from None
-
-
-def _write_empty(dataset: Any, options: dict[str, Any], file: Place) -> None:
-    file.filesystem().create_dir(file.path.rpartition("/")[0])
-    schema = options.get("schema") or _frames.known_schema(dataset)
-    pq.write_table(schema.empty_table(), file.path, filesystem=file.filesystem())

@@ -13,6 +13,7 @@ from rayrig.data._frames import ray_data
 from rayrig.data._place import Place
 
 _Readers = Mapping[str, Callable[[Any], Iterator[pa.Table]]]
+_BUFFER_BYTES = 1 << 20  # Ray would allocate 32 MiB for each file
 _ABOUT_FILES = ("partitioning", "partition_filter", "include_paths", "ignore_missing_paths", "shuffle", "meta_provider")
 
 
@@ -21,7 +22,10 @@ def dataset(name: str, place: Place, readers: _Readers, options: dict[str, Any])
     data, options = ray_data(), dict(options)
     options.pop("file_extensions", None)  # the listing has applied them
     about_files = {key: options.pop(key) for key in _ABOUT_FILES if key in options}
-    about_files["open_stream_args"] = options.pop("arrow_open_stream_args", None)
+    about_files["open_stream_args"] = {
+        "buffer_size": _BUFFER_BYTES,
+        **(options.pop("arrow_open_stream_args", None) or {}),
+    }
     source = _Streams(name, readers, filesystem=place.filesystem(), **about_files)
     if options.get("override_num_blocks") is None and "parallelism" not in options:
         # Ray would make a block of each MiB, up to 200 of them.
