@@ -11,6 +11,17 @@ from support.running import REPOSITORY, until
 
 TOOLS = "/var/cache/gpu-lab/apptainer/bin"  # squashfs's too
 SMALL = "--cpus 2 --memory 4G"
+OFFLINE_CONDA = "MAMBA_OFFLINE=true CONDA_PKGS_DIRS=/home/alice/pkgs,/var/cache/gpu-lab/conda"
+LOOKS_AT_CONDA = """
+    import json, os, shutil, ray, tabulate
+    @ray.remote
+    def look():
+        paths = (shutil.which("jq"), tabulate.__file__)
+        return [os.environ["MINE"], *(it.startswith(os.environ["CONDA_PREFIX"]) for it in paths)]
+    ray.init()
+    on_each = [look.options(label_selector={"ray.io/node-id": it["NodeID"]}).remote() for it in ray.nodes()]
+    print("RESULT", json.dumps(ray.get(on_each)))
+"""
 
 
 def left_on(host):
@@ -53,6 +64,20 @@ def test_an_environment_is_one_file_on_the_shared_file_system(way):
     assert [f"-{way}" in found[host] for host in ("node1", "node2")] == [True, True]
     assert int(sh("od -An -tu8 -N8 /run/lab/slowfs/node2")) <= 300
     until(lambda: not left_on("node1") + left_on("node2"), "the nodes' copies to go")
+
+
+@pytest.mark.lab(2)
+def test_a_conda_environment_is_active_in_every_task_and_a_failed_build_says_why():
+    serve_an_index()
+    python = "python={}.{}".format(*sys.version_info)
+    lines = f"channels: [conda-forge]\ndependencies: [{python}, jq, pip, pip: [tabulate]]\nvariables: {{MINE: a $b}}\n"
+    write("environment.yml", lines)
+    write("bad.yml", lines.replace("jq", "no-such-package"))
+    write("job.py", LOOKS_AT_CONDA)
+    job = f"{OFFLINE_CONDA} rayrig run --on slurm --nodes 2 {SMALL} --requirements {{}} -- python job.py"
+    failed = run(job.format("bad.yml"), "login")
+    assert (failed.wait(), "no-such-package" in failed.err) == (1, True), failed
+    assert run(job.format("environment.yml"), "login").result() == [["a $b", True, True]] * 2
 
 
 @pytest.mark.lab(1)

@@ -73,6 +73,11 @@ def of(settings: Settings, environ: Mapping[str, str]) -> Base:
         base = look(["python3"], environ)
         if base.version >= OLDEST_PYTHON and base.packages.keys() & {"torch", "ray"}:
             return base
+    return bare()
+
+
+def bare() -> Base:
+    """Our own Python, without its packages."""
     return Base(os.path.realpath(sys.executable), sys.version_info[:3])
 
 

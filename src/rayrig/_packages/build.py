@@ -1,5 +1,6 @@
 """Installing the packages that a base lacks into a virtual environment on top of it."""
 
+import json
 import os
 import re
 import shlex
@@ -61,22 +62,18 @@ class Build:
 
     def _make_conda_environment(self, path: Path) -> None:
         """It replaces the base, and lies inside the environment."""
-        tools = (self._environ.get("MAMBA_EXE"), "micromamba", "mamba", self._environ.get("CONDA_EXE"), "conda")
-        if not (
-            tool := next(
-                (it for name in tools if name and (it := shutil.which(name, path=self._environ.get("PATH")))), None
-            )
-        ):
-            raise RayrigError(
-                f"{path.name} needs conda, mamba or micromamba, and there is none", "Load one with --setup."
-            )
+        names = (self._environ.get("MAMBA_EXE"), "micromamba", "mamba", self._environ.get("CONDA_EXE"), "conda")
+        found = (shutil.which(name, path=self._environ.get("PATH")) for name in names if name)
+        if not (tool := next(filter(None, found), None)):
+            problem = f"{path.name} needs conda, mamba or micromamba, and there is none"
+            raise RayrigError(problem, "Load one with --setup.")
         prefix = self._venv / "conda"
-        say(f"creating the conda environment of {path.name}")
         self._environ.setdefault("CONDA_PKGS_DIRS", str(self._scratch / "conda"))
-        self._call([tool, "env", "create", "--yes", "--quiet", "--prefix", str(prefix), "--file", str(path)])
+        self._call([tool, "env", "create", "--yes", "--prefix", str(prefix), "--file", str(path)])
         if not (prefix / "bin/python3").exists():
             raise RayrigError(f"{path.name} has no python among its dependencies", status=USAGE_STATUS)
         self._base = base.look([str(prefix / "bin/python3"), "-I"], self._environ)
+        _export_variables_at_activation(prefix)
 
     def _install_lock(self, path: Path, protected: Mapping[str, str]) -> None:
         text, lock = requirements.text_of(path), self._scratch / "pylock.toml"
@@ -145,6 +142,15 @@ def uv_in(scratch: Path) -> str:
         raise RayrigError(
             "--requirements needs uv, and pip cannot get it here", "Install it, or load it with --setup."
         ) from None
+
+
+def _export_variables_at_activation(prefix: Path) -> None:
+    """Those of the packages, and the file's `variables`. Only conda reads those, and nodes may lack it."""
+    tables = [json.loads(it.read_bytes()) for it in sorted(prefix.glob("etc/conda/env_vars.d/*"))]
+    tables += [json.loads(it.read_bytes()).get("env_vars", {}) for it in prefix.glob("conda-meta/state")]
+    lines = (f"export {shlex.quote(f'{name}={value}')}\n" for table in tables for name, value in table.items())
+    (scripts := prefix / "etc/conda/activate.d").mkdir(parents=True, exist_ok=True)
+    (scripts / "000-variables.sh").write_text("".join(lines))
 
 
 def _still_protected(path: Path, protected: Mapping[str, str]) -> dict[str, str]:

@@ -51,7 +51,11 @@ if [[ ! -e $place/pyvenv.cfg ]] && place=$places/$name-unpacked && [[ ! -e $plac
 fi
 exec 8>&-
 
-[[ ! -d $place/conda ]] || PATH=$place/conda/bin:$PATH
+activate() { # in a function, since a package's script may use the same names as we do
+    local place script
+    for script in "$CONDA_PREFIX"/etc/conda/activate.d/*.sh; do . "$script"; done </dev/null >&2
+}
+[[ ! -d $place/conda ]] || { export CONDA_PREFIX=$place/conda PATH=$place/conda/bin:$PATH && activate; }
 export PATH=$place/bin:$PATH _RAYRIG_ENTERED=$0 _RAYRIG_PROJECT=${_RAYRIG_PROJECT:-$PWD}
 unset PYTHONHOME
 for word; do

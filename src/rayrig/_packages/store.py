@@ -37,7 +37,8 @@ def with_environment(settings: Settings) -> Settings:
         remedy = "Its hosts share no folder for it. Use --via for one host, or install the packages on each."
         raise RayrigError("--requirements does not go with --on ssh", remedy, status=USAGE_STATUS)
     path, environ = Path(settings.requirements), base.after_setup(settings)
-    content, on = requirements.digest(path), base.of(settings, environ)
+    content = requirements.digest(path)
+    on = base.bare() if requirements.kind_of(path) == "conda" else base.of(settings, environ)  # conda brings its own
     identity = codec.line(
         [content, on, settings.wrap, wheel.release(), os.path.relpath(path.parent) if path.is_file() else ""]
     )
@@ -52,7 +53,7 @@ def with_environment(settings: Settings) -> Settings:
 def _make(folder: Path, path: Path, on: base.Base, wrap: str | None, environ: Mapping[str, str]) -> None:
     """It appears whole or not at all."""
     began, is_conda = time.monotonic(), requirements.kind_of(path) == "conda"
-    say(f"building an environment for {path.name if path.is_file() else 'Ray'} on {on.path}")
+    say(f"building an environment for {path.name if path.is_file() else 'Ray'}" + f" on {on.path}" * (not is_conda))
     for killed in folder.parent.glob(f".{folder.name}-*"):
         shutil.rmtree(killed, ignore_errors=True)
     with contextlib.ExitStack() as held:
