@@ -56,7 +56,7 @@ from rayrig._transport.tcp.messages import (
     Up,
 )
 
-_MOST_WORKERS_STARTING = 16
+_MOST_WORKERS_STARTING = 16  # Ray would start one for each CPU at once, which can exhaust a large node's threads
 _REGAIN_SECONDS = 15
 _LOOK_SECONDS = 4  # for those signs of progress that are dear to look for
 ATTEMPT, RUN = "RAYRIG_ATTEMPT", "RAYRIG_RUN"
@@ -323,6 +323,7 @@ class Node:
         )
 
     def _narrowed_to(self, config: RayConfig, *, is_only_user: bool, is_head: bool) -> Narrowed:
+        # A UUID names a GPU of one host, so such a mask narrows only the head.
         is_of_one_host = any("GPU-" in (it or "") or "MIG-" in (it or "") for it in config.masks.values())
         narrowed = self.narrowed(config.masks if is_head or not is_of_one_host else {})
         held = self._inspection.hold(narrowed.gpus, release_the_rest=is_only_user)
