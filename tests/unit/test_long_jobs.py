@@ -72,6 +72,16 @@ def test_an_added_node_that_has_made_up_for_a_lost_one_is_needed_like_it():
     assert world.outcome.reason == "node-lost"
 
 
+@pytest.mark.parametrize("comes_up", [True, False])
+def test_a_restart_of_ray_waits_for_an_added_node_that_has_made_up_for_a_lost_one(comes_up):
+    world = World(2, min_nodes=2).bring_up()
+    world.join(2), world.start(2), world.kill(1)
+    world.reconfigure(0), world.start_gcs(), world.start(0)
+    assert not world.all(events.RunOn)
+    world.start(2) if comes_up else world.kill(2)
+    assert (bool(world.all(events.RunOn)), bool(world.outcome)) == (comes_up, not comes_up)
+
+
 def test_a_spare_is_preferred_to_a_node_that_has_failed_and_that_to_the_queue():
     world = World(3, job=JOB, spares=1, restarts=5)
     world.join(2)

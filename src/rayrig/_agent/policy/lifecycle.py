@@ -380,7 +380,8 @@ class Policy:
         self._enter(Phase.RECONFIGURE, now, at_most=self._settings.start_timeout)
         self.ray_address, self._reconfigure = None, reconfigure
         head, *others = self.members.present.values()
-        self.members.starting = {*self.members.employed}
+        making_up = self.members.nodes if self._has_carried_on else ()  # added nodes may count towards --min-nodes
+        self.members.starting = {*self.members.employed, *making_up}
         yield from (events.Send(member, reconfigure) for member in others)
         yield events.StartNode(head)
 
@@ -419,7 +420,7 @@ class Policy:
             yield events.StartNode(member)  # as a spare, which ends what is left of its Ray
 
     def _lose_an_added_node(self, member: Member, failure: Failure, now: float) -> Iterator[Action]:
-        was_at_work = member.up and not member.join.driver_only
+        was_at_work = (member.up or member in self.members.starting) and not member.join.driver_only
         yield from self._scale_up.note_loss(member, str(failure), now)
         yield self._dismiss(member)
         if not was_at_work:
