@@ -18,6 +18,7 @@ LAB_NODES = {
     "restart": 3,
     "packages": 2,
     "sending": 2,
+    "fetching": 2,
     "progress": 2,
     "chaos": 4,
 }

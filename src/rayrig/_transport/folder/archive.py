@@ -10,11 +10,13 @@ from typing import IO
 from rayrig._base.errors import RayrigError
 
 _TAKEN_BACK = tarfile.FIFOTYPE
+_BLOCK_BYTES = 1 << 17  # tarfile's own are 10 KiB
 
 
 def pack(folders: Sequence[Path], names: Iterable[str], stream: IO[bytes]) -> None:
     """A file that has gone is left out, and one that changes as it is read is taken back. The other end misses both."""
-    with tarfile.open(fileobj=stream, mode="w|") as archive:
+    with tarfile.open(fileobj=stream, mode="w|", bufsize=_BLOCK_BYTES) as archive:
+        archive.copybufsize = _BLOCK_BYTES  # type: ignore[attr-defined]
         for name in names:
             try:
                 file = next((it / name for it in folders if (it / name).exists()), folders[0] / name).open("rb")
@@ -33,11 +35,11 @@ def unpack(stream: IO[bytes], names: Iterable[str], into: Path) -> None:
     """Only whole files, and only those of these names."""
     wanted, part = set(names), into / os.urandom(8).hex()
     try:
-        with tarfile.open(fileobj=stream, mode="r|") as archive:
+        with tarfile.open(fileobj=stream, mode="r|", bufsize=_BLOCK_BYTES) as archive:
             for member in archive:
                 if member.name in wanted and member.isfile() and (content := archive.extractfile(member)):
                     with part.open("wb") as file:
-                        shutil.copyfileobj(content, file)
+                        shutil.copyfileobj(content, file, _BLOCK_BYTES)
                     part.chmod(member.mode & 0o777)
                     os.utime(part, (member.mtime, member.mtime))
                     (into / member.name).parent.mkdir(parents=True, exist_ok=True)
