@@ -21,7 +21,8 @@ from workloads.servers import ACCOUNT, KEY
 
 import rayrig.dask
 from rayrig import RayrigError, data
-from rayrig.data import _hive
+from rayrig.data import _hive, _shares
+from rayrig.data._listing import File
 
 pytestmark = pytest.mark.usefixtures("cluster")
 NOON = datetime.datetime(2024, 2, 29, 12, 0, 0, 123456)
@@ -103,6 +104,14 @@ def test_csv_files_of_many_kinds_make_one_table_with_rays_own_options(tmp_path):
     (tmp_path / "in" / "cut.csv").write_text('id,share\n1,"2\n3,4\n')
     with pytest.raises(RayrigError, match=r"cut\.csv: a quote in the row at line 2"):
         data.read_csv("in")
+
+
+def test_files_are_examined_by_the_kind_of_worker_that_reads_them():
+    def kind(_):
+        return {"id": str(dict(ray.get_runtime_context().runtime_env))}
+
+    examining = _shares.results(kind, [File("a.csv", 1)] * 20)
+    assert {it["id"] for it in examining} == set(ids(numbers(1, 1).map(kind)))
 
 
 @pytest.mark.parametrize("last_name", ["z.parquet", "000000_0", "z?.parquet"])

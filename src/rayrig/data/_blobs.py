@@ -45,12 +45,40 @@ class BlobFileSystem(AzureBlobFileSystem):
             retry_total=4,
         )
 
+    def for_arrow(self) -> Any:
+        return fs.PyFileSystem(_Handler(self))
+
     def rm(self, path: str, recursive: bool = False, **_: Any) -> None:
         """adlfs would take a * or [ in the name for a pattern, and delete whatever matches."""
         inside = self.find(path, withdirs=True) if recursive else []
         for name in sorted({path, *(name.rstrip("/") for name in inside)}, reverse=True):
-            with contextlib.suppress(FileNotFoundError):  # a folder need not be a blob
-                self.rm_file(name)
+            self.delete_blob(name)
+
+    def delete_blob(self, path: str) -> None:
+        """Delete exactly this blob, if there is one."""
+        with contextlib.suppress(ResourceNotFoundError), _service(self._account) as service:
+            _blob(service, path).delete_blob()
+
+    def delete_empty_folder(self, path: str) -> None:
+        """Delete the empty blob that stands for a folder on ADLS Gen2, unless anything is below it."""
+        container, folder = path.split("/", 1)
+        with contextlib.suppress(HttpResponseError), _service(self._account) as service:
+            client = service.get_container_client(container)
+            inside = client.list_blob_names(name_starts_with=f"{folder}/", results_per_page=1)
+            if not _blob(service, path).get_blob_properties().size and next(inside, None) is None:
+                _blob(service, path).delete_blob()
+
+    def copy_blob(self, source: str, target: str) -> None:
+        """Have the storage itself copy a blob. adlfs neither shows it a SAS for the source, nor waits for the end."""
+        with _service(self._account) as service:
+            original, copy = _blob(service, source), _blob(service, target)
+            sas = self._account.current_sas()
+            status = copy.start_copy_from_url(f"{original.url}?{sas}" if sas else original.url)["copy_status"]
+            while status == "pending":
+                time.sleep(1)
+                status = copy.get_blob_properties().copy.status or "unknown"
+        if status != "success":
+            raise OSError(f"the copy to {target} ended as {status}")
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
@@ -58,7 +86,7 @@ class BlobFileSystem(AzureBlobFileSystem):
         return [cls._strip_protocol(each) for each in path] if isinstance(path, list) else path.lstrip("/")
 
 
-class Handler(fs.FSSpecHandler):
+class _Handler(fs.FSSpecHandler):
     """Opens blobs for Arrow. Left to itself, adlfs fetches 50 MiB beyond each read."""
 
     def open_input_file(self, path: str) -> Any:
@@ -112,46 +140,6 @@ def is_public(anonymous: Account, container: str, path: str) -> bool:
         # On ADLS Gen2 a folder is an empty blob, and listing it takes a credential.
         return bool(service.get_blob_client(container, path).get_blob_properties().size)
     return False
-
-
-def copy_blob(account: Account, source: str, target: str) -> None:
-    """Have the storage itself copy a blob. adlfs neither shows it a SAS for the source, nor waits for the end."""
-    with _service(account) as service:
-        original, copy = _blob(service, source), _blob(service, target)
-        sas = account.current_sas()
-        status = copy.start_copy_from_url(f"{original.url}?{sas}" if sas else original.url)["copy_status"]
-        while status == "pending":
-            time.sleep(1)
-            status = copy.get_blob_properties().copy.status or "unknown"
-    if status != "success":
-        raise OSError(f"the copy to {target} ended as {status}")
-
-
-def get_blob(account: Account, path: str) -> bytes | None:
-    with contextlib.suppress(ResourceNotFoundError), _service(account) as service:
-        return bytes(_blob(service, path).download_blob().readall())
-    return None
-
-
-def put_blob(account: Account, path: str, content: bytes) -> None:
-    with _service(account) as service:
-        _blob(service, path).upload_blob(content, overwrite=True)
-
-
-def delete_blob(account: Account, path: str) -> None:
-    with contextlib.suppress(ResourceNotFoundError), _service(account) as service:
-        _blob(service, path).delete_blob()
-
-
-def delete_empty_folder(account: Account, path: str) -> None:
-    """Delete the empty blob that stands for a folder on ADLS Gen2, unless anything is below it."""
-    container, folder = path.split("/", 1)
-    with contextlib.suppress(HttpResponseError), _service(account) as service:
-        inside = service.get_container_client(container).list_blob_names(
-            name_starts_with=f"{folder}/", results_per_page=1
-        )
-        if not _blob(service, path).get_blob_properties().size and next(inside, None) is None:
-            _blob(service, path).delete_blob()
 
 
 def _blob(service: BlobServiceClient, path: str) -> BlobClient:

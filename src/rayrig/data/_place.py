@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlsplit
 
 from rayrig._base.errors import RayrigError, need_extra
 from rayrig.data import _account, _address, _datastore
 from rayrig.data._account import Account, Credential
+
+if TYPE_CHECKING:
+    from rayrig.data._blobs import BlobFileSystem
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -43,21 +46,14 @@ class Place:
 
     def get(self) -> bytes | None:
         """This small file's content, or None if it is not there."""
-        if self.account is not None:
-            from rayrig.data._blobs import get_blob
-
-            return get_blob(self.account, self.path)
-        try:
-            return Path(self.path).read_bytes()
-        except FileNotFoundError:
-            return None
+        with contextlib.suppress(FileNotFoundError):
+            return bytes(_adlfs(self.account).cat_file(self.path)) if self.account else Path(self.path).read_bytes()
+        return None
 
     def put(self, content: bytes) -> None:
         """Create or replace this small file in one step."""
         if self.account is not None:
-            from rayrig.data._blobs import put_blob
-
-            put_blob(self.account, self.path, content)
+            _adlfs(self.account).pipe_file(self.path, content)
             return
         draft = Path(f"{self.path}.draft")
         _in_folder(self.path, lambda: draft.write_bytes(content))
@@ -66,18 +62,14 @@ class Place:
     def publish(self, path: str) -> None:
         """Give this file's content to `path`, without passing it through this process. A blob also stays here."""
         if self.account is not None:
-            from rayrig.data._blobs import copy_blob
-
-            copy_blob(self.account, self.path, path)
+            _adlfs(self.account).copy_blob(self.path, path)
         else:
             _in_folder(path, lambda: _move(self.path, path))
 
     def remove(self) -> None:
         """Delete this file or link, if it is one."""
         if self.account is not None:
-            from rayrig.data._blobs import delete_blob
-
-            delete_blob(self.account, self.path)
+            _adlfs(self.account).delete_blob(self.path)
         elif os.path.islink(self.path) or not os.path.isdir(self.path):
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 os.unlink(self.path)
@@ -85,9 +77,7 @@ class Place:
     def remove_if_empty(self) -> None:
         """Delete this folder, if it is one and nothing is in it."""
         if self.account is not None:
-            from rayrig.data._blobs import delete_empty_folder
-
-            delete_empty_folder(self.account, self.path)
+            _adlfs(self.account).delete_empty_folder(self.path)
         else:
             with contextlib.suppress(OSError):
                 os.rmdir(self.path)
@@ -95,11 +85,7 @@ class Place:
     def filesystem(self) -> Any:
         from pyarrow import fs
 
-        if self.account is None:
-            return fs.LocalFileSystem()
-        from rayrig.data._blobs import BlobFileSystem, Handler
-
-        return fs.PyFileSystem(Handler(BlobFileSystem(self.account)))
+        return _adlfs(self.account).for_arrow() if self.account else fs.LocalFileSystem()
 
     def for_deltalake(self) -> dict[str, Any]:
         """Its `table_uri` and `storage_options`. A token in them is not renewed."""
@@ -162,6 +148,12 @@ def locate(address: str | os.PathLike[str], credential: Credential, *, may_be_pu
     if not account.is_anonymous:
         _blobs.check_access(account, parsed.container, parsed.path)
     return Place(f"{parsed.container}/{parsed.path}".rstrip("/"), account)
+
+
+def _adlfs(account: Account) -> "BlobFileSystem":
+    from rayrig.data._blobs import BlobFileSystem  # local paths need no azure extra
+
+    return BlobFileSystem(account)
 
 
 def _on_disk(path: str) -> Place:
