@@ -22,14 +22,20 @@ class Worker:
     def compile(self):
         for_a_while(lambda: subprocess.run([sys.executable, "-S", "-c", "sum(range(10**7))"]))
 
+    def hang(self):
+        while True:
+            print(f"waiting {time.strftime('%X')}", end="\\r")
+            time.sleep(0.3)
+
 worker = Worker.remote()
 while not ray.wait([worker.step.remote()], timeout=1)[0]:
     print("starting")
 for_a_while(lambda: ray.get(worker.step.remote()))
 ray.get([worker.save.remote(), worker.compile.remote()])
 print("RESULT 1")
+worker.hang.remote()
 while True:
-    print(f"\\rwaiting {time.strftime('%X')}", end="")
+    print(f"\\rwaiting {time.strftime('%X')}", end="", file=sys.stderr)
     time.sleep(0.01)
 """
 

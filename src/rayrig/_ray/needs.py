@@ -28,6 +28,7 @@ SUBMITTING = "passing the script's variables to a Ray job"
 STOCK_VIEW = "comparing stock Ray's sizes with the real limits"
 TUNE_LINE = "counting GPUs by type in Tune"
 TUNE_TABLE = "keeping Tune's table from hiding a stall"
+STATUS_LINES = "keeping a worker's status line from hiding a stall"
 NOTICE = "giving Ray Train notice"
 HTTP_GUARD = "keeping other users from Ray's HTTP servers"
 PACKAGES = "telling a task's files from its working_dir"
@@ -132,6 +133,7 @@ NEEDS = {
     SUBMITTING: ("ray.dashboard.modules.job.sdk:JobSubmissionClient.submit_job(runtime_env)",),
     STOCK_VIEW: ("ray._common.utils:get_system_memory", f"{_UTILS}:get_num_cpus"),
     TUNE_LINE: ("ray.tune.execution.tune_controller:TuneController._used_resources_string",),
+    STATUS_LINES: (f"{_UTILS}:Unbuffered.write",),
     TUNE_TABLE: tuple(
         f"ray.tune.experimental.output:ProgressReporter.{it}" for it in ("print_heartbeat(force)", "_heartbeat_freq")
     ),

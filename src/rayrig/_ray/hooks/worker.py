@@ -5,6 +5,7 @@ import functools
 import glob
 import json
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from rayrig._ray.hooks import (
     masking,
     report_incompatibility,
     stack_dumps,
+    status_lines,
     this_node,
     warn,
 )
@@ -43,6 +45,8 @@ def prepare(argv: list[str]) -> None:
             this_node.apply(node.mask([], this_node.ROCR if node.vendor == "amd" else CUDA))
         else:
             _isolate(node)
+    if this_node.HEARS_SILENCE in os.environ and not needs.missing(needs.STATUS_LINES):
+        status_lines.mark_redraws(sys.modules["ray._private.utils"])
     if node and node.guards_memory:
         try:
             evictions.note_tasks(node)
