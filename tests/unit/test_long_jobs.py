@@ -73,10 +73,13 @@ def test_an_added_node_that_has_made_up_for_a_lost_one_is_needed_like_it():
 
 
 @pytest.mark.parametrize("comes_up", [True, False])
-def test_a_restart_of_ray_waits_for_an_added_node_that_has_made_up_for_a_lost_one(comes_up):
+@pytest.mark.parametrize("is_lost_first", [True, False])
+def test_a_restart_of_ray_waits_for_an_added_node_that_has_made_up_for_a_lost_one(is_lost_first, comes_up):
     world = World(2, min_nodes=2).bring_up()
-    world.join(2), world.start(2), world.kill(1)
-    world.reconfigure(0), world.start_gcs(), world.start(0)
+    world.join(2), world.start(2)
+    for step in (lambda: world.kill(1), lambda: world.reconfigure(0))[:: 1 if is_lost_first else -1]:
+        step()
+    world.start_gcs(), world.start(0)
     assert not world.all(events.RunOn)
     world.start(2) if comes_up else world.kill(2)
     assert (bool(world.all(events.RunOn)), bool(world.outcome)) == (comes_up, not comes_up)

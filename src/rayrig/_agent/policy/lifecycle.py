@@ -370,18 +370,23 @@ class Policy:
 
     def _start(self, member: Member) -> Iterator[Action]:
         member.up = None
-        if not member.is_optional:
-            self.members.starting.update([member] if member.share and not member.is_spare else [])
-        elif not member.share:
+        if member.is_optional and not member.share:
             self.members.share_with(member)
+        if self._is_waited_for(member):
+            self.members.starting.add(member)
         yield events.StartNode(member)
+
+    def _is_waited_for(self, member: Member) -> bool:
+        """An added node is waited for only once it may be making up for a lost one."""
+        if member.is_optional:
+            return self._has_carried_on and self.phase != Phase.RUN and not member.join.driver_only
+        return bool(member.share) and not member.is_spare
 
     def _change_config(self, reconfigure: Reconfigure, now: float) -> Iterator[Action]:
         self._enter(Phase.RECONFIGURE, now, at_most=self._settings.start_timeout)
         self.ray_address, self._reconfigure = None, reconfigure
         head, *others = self.members.present.values()
-        making_up = self.members.nodes if self._has_carried_on else ()  # added nodes may count towards --min-nodes
-        self.members.starting = {*self.members.employed, *making_up}
+        self.members.starting = {*self.members.employed}
         yield from (events.Send(member, reconfigure) for member in others)
         yield events.StartNode(head)
 
