@@ -37,6 +37,7 @@ def test_a_late_rank_is_flagged_and_a_hung_one_is_named_under_a_bar():
     assert ", rank 1, GPU" in job.err.partition("the job has stalled")[2]
     hang, end = map(json.loads, Path("/home/alice/told").read_text().splitlines())
     assert (hang["text"], end["reason"]) == (f"x may be hung: {warning}", "stalled")
+    assert "no progress for 55s, waiting for rank 1\n" in job.err
     hours = run("rayrig report --json", "login").json()["gpu_hours"]
     assert hours["hung"] * 3600 > 4 * 50 and hours["busy"] < (hours["held"] - hours["hung"]) * 0.55
     assert run("rayrig logs x --rank 0", "login").succeeds().out == "I am number 0\n"

@@ -5,6 +5,8 @@ import math
 import time
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from rayrig._agent.head.server import HeadServer
 from rayrig._agent.policy.ranks import Ranks, Seen, Standstill
 from rayrig._agent.process.agent import Agent
@@ -63,6 +65,14 @@ class Progress:
         """A command's failure, with the rank that has failed first."""
         failure = await self.who_failed() if outcome.reason == "failed" else None
         return outcome.caused_by(failure) if failure and not self._agent.was_signalled else outcome
+
+    def explained_stall(self, outcome: Outcome) -> Outcome:
+        """A stall, on the host of the rank that the others wait for."""
+        awaited = next((seen for it in self.ranks.standstills.values() for seen in it.awaited), None)
+        if not (awaited and outcome.failure):
+            return outcome
+        cause = f"{outcome.failure.cause}, waiting for rank {awaited.rank.rank}"
+        return outcome.caused_by(replace(outcome.failure, host=awaited.host, cause=cause))
 
     async def who_failed(self, seconds: float = math.inf) -> Failure | None:
         """The rank that has failed first, for a command that has just failed after running this long."""

@@ -409,7 +409,7 @@ class Head(Role):
         attempt, found = self._policy.attempt, await self._server.gather_stacks()
         self._agent.console.say(f"the job has stalled\n{grouped(found.stacks, self._status().nodes, found.silent)}")
         if attempt == self._policy.attempt:
-            self._decide(events.StacksShown(outcome))
+            self._decide(events.StacksShown(self._progress.explained_stall(outcome)))
 
     async def _stop_attempt(self, outcome: Outcome) -> None:
         agent, self._began_at = self._agent, steady_time()
