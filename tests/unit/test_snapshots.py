@@ -9,11 +9,13 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from support.folders import read, sent_here, write
 
 from rayrig._base.settings import Settings
-from rayrig._remote import sending, snapshots, store
+from rayrig._remote import receiving, sending, snapshots, store
 from rayrig._transport.folder import listing
+from rayrig._transport.folder.fetching import Fetch
 
 NAMES = st.sampled_from(["a", "b", "a/b", "a/c", "b/a/c"])
 STEPS = st.tuples(st.sampled_from(["edit", "remove", "send", "send", "job writes", "job removes", "end", "end"]), NAMES)
@@ -113,7 +115,40 @@ def test_a_clusters_folder_follows_the_laptop_and_loses_nothing_of_its_own(proje
     assert {it.name for it in snapshots.results_of(key(1), ["."])[1].written} == own.keys()
 
 
-def test_kept_paths_last_and_are_shared(project):
+def fetch_into(project, folder):
+    """As for a cluster that came up before any of the files were made."""
+    fetch = Fetch(str(project), ["."], sent_at=0)
+    found = snapshots.results_of(key(1), ["."])[1]
+    fetch.take(found, "site", lambda _, into: shutil.copytree(folder, into, dirs_exist_ok=True))
+    return fetch
+
+
+@pytest.mark.parametrize("is_edited_since", [False, True])
+def test_a_clusters_edit_replaces_the_file_that_a_later_send_has_brought(project, is_edited_since):
+    sent_here(project, key(1))
+    folder = write(sent_here(write(project, {"notes": "sent"}), key(1)), {"notes": "saved there"})
+    write(project, {"notes": "edited"} if is_edited_since else {})
+    problems = fetch_into(project, folder).problems
+    assert (read(project)["notes"], len(problems)) == (("edited", 1) if is_edited_since else ("saved there", 0))
+
+
+@pytest.mark.parametrize("name", ["job.py", "made on both"])
+def test_an_edit_that_the_cluster_never_had_is_not_replaced(project, name):
+    folder = write(sent_here(project, key(1)), {name: "saved there"})
+    os.utime(write(project, {name: "early"}) / name, (1, 1))
+    sent_here(project, key(1))
+    assert ("newer work" in fetch_into(project, folder).problems[0], read(project)[name]) == (True, "early")
+
+
+def test_an_edit_of_what_was_fetched_needs_no_backup(project):
+    folder = write(sent_here(project, key(1)), {"job.py": "saved there"})
+    fetched = fetch_into(project, folder).placed
+    os.utime(write(project, {"job.py": "saved there, and edited"}) / "job.py", (2**32, 2**32))
+    edited = replace(sending.choose(project, Settings()).listing, fetched=fetched)
+    assert (receiving.prepare(key(1), "next", edited, ())[1], os.listdir(folder)) == (["job.py"], ["data"])
+
+
+def test_kept_paths_last_and_are_shared(project, capfd):
     write(project, {"out/mine": "local"})
     keep = ("out", "out/inner", "logs/best.pt")
     write(sent_here(project, key(1), keep=keep), {"out/step": "7", "logs/best.pt": "weights"})
@@ -122,6 +157,7 @@ def test_kept_paths_last_and_are_shared(project):
         assert (os.listdir(folder / "out"), (folder / "logs/best.pt").read_text()) == (["step"], "weights")
     found = snapshots.results_of(key(1), ["out", "*.csv"])[1]
     assert ([it.name for it in found.written], found.unmatched, found.unreadable) == (["out/step"], ["*.csv"], [])
+    assert not snapshots.results_of(key(1), None)[1].written and "leaving behind out/," in capfd.readouterr().err
     assert not os.path.lexists(sent_here(project, key(4), [key(3)], keep=("logs/best.pt",)) / "out/step")
 
 

@@ -298,6 +298,25 @@ def test_kept_results_come_home_from_each_run_and_on_request(far):
     assert "yours is newer work" in command("fetch", "x").stderr and Path("out/steps").read_text() == "my own"
 
 
+def test_a_fetch_replaces_all_that_was_fetched_from_another_run(far):
+    with_a_slurm_that_fails_each_job(far)
+    for name in "xy":
+        write(far, {"slurm/sbatch": f"#!/bin/sh\nmkdir out; echo {name} | tee out/config >out/weights; echo 7"})
+        assert command("run", *ON_SLURM, f"--name={name}", "--", "job").returncode == 3
+    for name in "yxy":
+        assert command("fetch", name, "out").returncode == 0
+        assert read(Path("out")) == {"config": f"{name}\n", "weights": f"{name}\n"}
+
+
+def test_the_snapshot_of_a_refused_run_is_taken_over_and_can_be_cleaned(far):
+    with_a_slurm_that_fails_each_job(far)
+    write(Path.cwd(), {"job.py": ""})
+    for _ in range(2):
+        assert "there is no jop.py" in command("run", *ON_SLURM, "--", "python", "jop.py").stderr
+    listed = json.loads(command("clean", "--via=far", "--json").stdout)["items"]
+    assert [it["state"] for it in listed if it["kind"] == "code"] == ["removed"]
+
+
 def test_clean_removes_results_only_by_their_name(far):
     with_a_slurm_that_fails_each_job(far)
     command("run", *ON_SLURM, "--name=x", "--keep=models", "--", "job")

@@ -44,7 +44,8 @@ def to_remove(found: Sequence[Item], results_of: Sequence[str]) -> list[Item]:
         named = [it for it in found if it.is_a_result and it.name == name]
         if not named or any(it.is_in_use for it in named):
             problem = f"{name} is in use" if named else f"there are no results of {name}"
-            raise RayrigError(problem, "`rayrig clean --dry-run` lists what there is.", status=USAGE_STATUS)
+            remedy = "`rayrig clean --dry-run` lists what there is here, and with --on TARGET on a site."
+            raise RayrigError(problem, remedy, status=USAGE_STATUS)
     return [it for it in found if not it.is_in_use and (not it.is_a_result or it.name in results_of)]
 
 

@@ -14,7 +14,7 @@ from rayrig._remote.connection import Connection
 from rayrig._remote.messages import Bring, Collect, Collected
 from rayrig._remote.notes import Note
 from rayrig._remote.session import Session, ask
-from rayrig._transport.folder import archive, contents
+from rayrig._transport.folder import archive, contents, patterns
 from rayrig._transport.folder.fetching import Fetch
 
 
@@ -26,11 +26,11 @@ def fetch(connection: Connection, note: Note) -> None:
 def fetch_now(connection: Connection, name: str | None, paths: tuple[str, ...]) -> int:
     """For `rayrig fetch`. A run that this machine has not started is fetched into the working folder."""
     ours = [it for it in notes.load_all() if it.site.host == connection.site.host and it.name == name]
-    paths = paths or (ours[-1].fetch if ours else ()) or ("**",)
-    found = ask(connection, Collect(None, paths, name), Collected)
+    paths = paths or (ours[-1].fetch if ours else ())
+    found = ask(connection, Collect(None, paths or None, name), Collected)
     foreign = Note(key=found.key, name=name or "", site=connection.site, folder=os.getcwd(), sent_at=0)
     noted = (it for it in reversed(notes.load_all()) if (it.snapshot or it.key) == found.key)
-    _take(connection, found, replace(next(noted, foreign), fetch=paths))
+    _take(connection, found, replace(next(noted, foreign), fetch=paths or patterns.ALL))
     return 0
 
 
@@ -39,7 +39,7 @@ def _take(connection: Connection, found: Collected, note: Note) -> None:
     if note.held_back_results:  # then they stand as if they had been sent, which a secret never is
         written = [it._replace(was_sent=it.was_sent or not _is_a_secret(folder, it.name)) for it in results.written]
         results = replace(results, written=written)
-    fetching = Fetch(note.folder, note.fetch, note.sent_at, notes.fetched_from(found.key))
+    fetching = Fetch(note.folder, note.fetch, note.sent_at, notes.fetched_into(note.folder, found.key))
     try:
         there = f"{connection.site.host}:{found.folders[0]}"
         fetching.take(results, there, functools.partial(_bring, connection, found.folders))

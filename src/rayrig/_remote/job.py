@@ -141,13 +141,15 @@ def _sent_to_a_cluster(
     connection: Connection, launch: Launch, cluster: str | None, node: str | None
 ) -> tuple[Note, messages.Exec]:
     """What `up` was told to fetch, keep and ignore holds for the cluster's commands too."""
-    settings = launch.settings
+    settings, fetched = launch.settings, {}
     for up in notes.load_all():
         if (up.site.host, up.name, up.folder) == (connection.site.host, cluster, os.getcwd()) and not up.has_ended:
             fetch = settings.fetch or tuple(map(patterns.optional, up.fetch))
             settings = dataclasses.replace(settings, fetch=fetch, keep=up.keep, ignore=(*up.ignore, *settings.ignore))
+            fetched = notes.fetched_from(up.key)
     launch, choice = replace(launch, settings=settings), sending.choose(Path.cwd(), settings)
-    note, place = _sent(connection, launch, choice, messages.Prepare(launch.id, choice.listing, True, cluster))
+    listing = replace(choice.listing, fetched=fetched)
+    note, place = _sent(connection, launch, choice, messages.Prepare(launch.id, listing, True, cluster))
     return replace(note, snapshot=place.key), messages.Exec(launch.encode(), cluster, place.key, node=node)
 
 
@@ -240,7 +242,7 @@ def _after_fetching(connection: Connection, note: Note, status: int) -> int:
     except (RayrigError, OSError) as error:
         if not note.fetch:  # we only wanted to say where its files are
             return status
-        again = f"\n`rayrig logs -f {note.name}` tries again." * bool(note.summary)
+        again = f"\n`rayrig fetch {note.name} PATH` brings files later." * bool(note.summary)
         raise RayrigError(f"the job has ended with status {status}, but {error}{again}", status=status or 1) from None
     return status
 

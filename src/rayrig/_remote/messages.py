@@ -92,7 +92,7 @@ class Collect(Message, frozen=True):
     """List the results that these patterns name, in the snapshot `key` or else in the folder of the run `name`."""
 
     key: str | None
-    patterns: tuple[str, ...]
+    patterns: tuple[str, ...] | None  # None: all that the run has written, apart from the project's kept paths
     name: str | None = None
 
 

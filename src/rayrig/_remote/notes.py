@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -96,9 +97,18 @@ def fetched_from(snapshot: str) -> dict[str, str]:
     return {}
 
 
+def fetched_into(working_folder: str, snapshot: str) -> dict[str, set[str]]:
+    """The same for that snapshot and for all runs of that folder. A name has a stamp from each."""
+    stamps = defaultdict[str, set[str]](set)
+    for key in {snapshot, *(it.snapshot or it.key for it in load_all() if it.folder == working_folder)}:
+        for name, stamp in fetched_from(key).items():
+            stamps[name].add(stamp)
+    return stamps
+
+
 def note_fetched(snapshot: str, stamps: dict[str, str]) -> None:
     if stamps:
-        files.write_private(folder() / f"{snapshot}.fetched", codec.line(_Fetched(stamps)))
+        files.write_private(folder() / f"{snapshot}.fetched", codec.line(_Fetched(fetched_from(snapshot) | stamps)))
 
 
 def forget_old() -> None:

@@ -31,6 +31,7 @@ from rayrig._transport.folder.listing import Entry, Listing
 
 Present = Mapping[str, os.stat_result]
 _MOST_TRIED = 10  # of the project's latest snapshots
+_ROUNDING = 10**6  # nanoseconds, by which a fetch may change the time of a file
 _COPIERS = 8  # which wait for a parallel file system side by side
 
 
@@ -54,12 +55,14 @@ def prepare(key: str, send: str, listing: Listing, ended: Collection[str]) -> tu
             files.private_folder(snapshot)
             taken = (_take_over(it, snapshot) for it in earlier if it.name in ended)
             before, sent, present = next(filter(None, taken), None) or _copy(earlier, folder, listing)
-        wanted = _make_way(folder, before, listing, sent, present)
+        wanted, outdone = _make_way(folder, before, listing, sent, present)
         for name in (it for it in wanted if listing.entries[it].size >= snapshots.LARGE):
             _seed(folder / name, listing.entries[name], [it / folder.relative_to(snapshot) / name for it in earlier])
         links = _link_kept_paths(folder, listing)
         unchanged = {name: stamp for name, stamp in sent.items() if name in listing.entries} | links
-        files.write_private(snapshot / f"{send}.pending", codec.line(_Pending(listing, unchanged, wanted)))
+        never_had = {name: before.entries.get(name, Entry(stat.S_IFREG)) for name in outdone}
+        received = replace(listing, entries=listing.entries | never_had, fetched={})
+        files.write_private(snapshot / f"{send}.pending", codec.line(_Pending(received, unchanged, wanted)))
         (files.private_folder(store.project(listing.project) / "snapshots") / key).touch()
     except OSError as error:
         discard(key)
@@ -143,9 +146,14 @@ def _copy_unchanged(source: Path, folder: Path, sent: results.Stamps, names: lis
         store.remove(Path(new))
 
 
-def _make_way(folder: Path, before: Listing, listing: Listing, sent: results.Stamps, present: Present) -> list[str]:
-    """Remove what the laptop no longer has, unless it was written here. Returns the files that are to be sent."""
-    entries, wanted = listing.entries, []
+def _make_way(
+    folder: Path, before: Listing, listing: Listing, sent: results.Stamps, present: Present
+) -> tuple[list[str], list[str]]:
+    """Remove what the laptop no longer has, unless it was written here.
+
+    Returns the files that are to be sent, and those whose edit is not, since the cluster has a newer one.
+    """
+    entries, wanted, outdone = listing.entries, [], []
     untouched = {name for name, it in present.items() if sent.get(name) == results.stamp_of(it)}
     staying = {
         name
@@ -174,19 +182,21 @@ def _make_way(folder: Path, before: Listing, listing: Listing, sent: results.Sta
                 _make_private(folder / name, here)
                 wanted.append(name)
         elif before.entries.get(name) != entry:
-            wanted += _settle_a_conflict(folder, name, entry, present[name])
-    return wanted
+            # Both the cluster and the laptop have changed it. The newer one counts, and neither is lost.
+            here = present[name]
+            if entry.modified > here.st_mtime_ns + _ROUNDING:
+                _remove_with_bytecode(folder / name) if _is_fetched(name, here, listing) else _set_aside(folder, name)
+                wanted.append(name)
+            elif entry.modified < here.st_mtime_ns - _ROUNDING:  # otherwise the laptop's is a fetch of it
+                say(f"the cluster keeps its own {printable(name)}, which is newer than yours")
+                outdone.append(name)
+    return wanted, outdone
 
 
-def _settle_a_conflict(folder: Path, name: str, theirs: Entry, ours: os.stat_result) -> list[str]:
-    """Both the cluster and the user have changed a file. The newer one counts, and neither is lost."""
-    ahead = (theirs.modified - ours.st_mtime_ns) / 1e9
-    if ahead > 0.001:
-        _set_aside(folder, name)
-        return [name]
-    if ahead < -0.001:  # otherwise the laptop has fetched it
-        say(f"the cluster keeps its own {printable(name)}, which is newer than yours")
-    return []
+def _is_fetched(name: str, here: os.stat_result, listing: Listing) -> bool:
+    """Whether the laptop has had this very version, so that its edit builds on it."""
+    size, modified = map(int, listing.fetched.get(name, "-1 0").split())
+    return size == here.st_size and abs(modified - here.st_mtime_ns) <= _ROUNDING
 
 
 def _set_aside(folder: Path, name: str) -> None:

@@ -10,7 +10,8 @@ from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._base.log import passed_over
 from rayrig._base.say import say
 from rayrig._base.settings import Settings
-from rayrig._base.units import MIB
+from rayrig._base.text import printable
+from rayrig._base.units import MIB, listed
 from rayrig._remote import rsync
 from rayrig._remote.connection import Connection
 from rayrig._remote.messages import Discard, Place, Prepare
@@ -45,6 +46,8 @@ def choose(folder: Path, settings: Settings) -> Choice:
         without_results = rules.ignoring(folder, [*settings.ignore, *(f"/{it}" for it in fetch)])
         found, is_too_large = contents.of(folder, without_results), True
         say("leaving behind what --fetch names, since the folder is too large with it")
+    if local := [printable(it) for it in kept if (folder / it).is_file() or any((folder / it).glob("*"))]:
+        say(f"leaving behind {listed(local)}, since --keep gives the job the host's own")
     listing = Listing(
         project=f"{re.sub(r'[^A-Za-z0-9]+', '-', folder.name)[:40]}-{_digest(folder)}",
         folder_name=folder.name,

@@ -9,7 +9,7 @@ import shutil
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -71,13 +71,15 @@ def _do(request: messages.Request, reply: Reply, command_line: Callable[[list[st
         case messages.Discard(key):
             receiving.discard(key)
         case messages.Build(launch):
-            prepared(_in_its_snapshot(launch))
+            with _unless_refused(launch):
+                prepared(_in_its_snapshot(launch))
         case messages.Survey():
             reply(messages.Surveyed(survey.look()))
         case messages.Describe(launch):
             print(plan_for(_as_our_own(launch)).describe())
         case messages.Start(launch, until):
-            record = plan_for(_in_its_snapshot(launch)).start(wait=False).record
+            with _unless_refused(launch):
+                record = plan_for(_in_its_snapshot(launch)).start(wait=False).record
             assert record
             reply(messages.Begun())
             with _forwarding(launch, record):
@@ -116,7 +118,7 @@ def _prepare(request: messages.Prepare) -> messages.Place:
         if (first := store.listing_of(store.snapshot(key))) and first.project != listing.project:
             key = key[:8] + listing.project[-8:]
     snapshots.forget_old(ends := cleaning.survey()[0])
-    ended = {it for it in ends if ends[it]}
+    ended = {it.name for it in snapshots.ended_at(ends)}
     folder, wanted = receiving.prepare(key, request.launch_id, listing, ended)
     for earlier in store.snapshots_of(listing.project)[: snapshots.UNCHANGED_KEPT]:
         snapshots.share_large_files(earlier.name, ended)
@@ -128,7 +130,7 @@ def _collect(request: messages.Collect) -> messages.Collected:
     if not (key := request.key):
         record = find.find(request.name, ended=True).record
         if not (key := store.key_of(Path(record.folder or "/"))):  # it was started here, and not by a laptop
-            if request.patterns == ("**",) or not record.folder:
+            if not (request.patterns and record.folder):
                 raise RayrigError(
                     f"name the paths to fetch, since {record.name} has no folder of its own", status=USAGE_STATUS
                 )
@@ -165,6 +167,16 @@ def _in_its_snapshot(text: str, key: str | None = None) -> Launch:
     if os.path.exists("pyproject.toml"):
         os.environ.setdefault("UV_PROJECT_ENVIRONMENT", str(store.place_for_uv_run(key or launch_id)))
     return _as_our_own(text)
+
+
+@contextlib.contextmanager
+def _unless_refused(text: str) -> Iterator[None]:
+    """Free the snapshot of a launch that comes to nothing, so that the next send can take it over."""
+    try:
+        yield
+    except BaseException:
+        snapshots.abandon(Launch.decode(text).id)
+        raise
 
 
 def _forwarding(text: str, cluster: ClusterRecord) -> contextlib.AbstractContextManager[None]:

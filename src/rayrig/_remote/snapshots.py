@@ -23,18 +23,20 @@ Ends = Mapping[str, float | None]  # by key: when each known run ended, or None 
 DAYS_KEPT = 30
 UNCHANGED_KEPT = 10
 LARGE = 4 * MIB  # a file that is worth storing only once
-CHANGED, _SHARED = "changed", "shared"
+CHANGED, _SHARED, _ABANDONED = "changed", "shared", "abandoned"
 _DAY = 86400
 
 
-def results_of(key: str, fetch: Sequence[str]) -> tuple[Path, results.Results]:
-    """The job's folder, and what `--fetch` finds there and under the paths that the project keeps."""
+def results_of(key: str, fetch: Sequence[str] | None) -> tuple[Path, results.Results]:
+    """The job's folder, and what `--fetch` finds there and in the kept paths. None names the folder alone."""
     snapshot = store.snapshot(key)
     if (snapshot / store.WORK).exists() or not snapshot.is_dir():
         folder = store.folder_in(snapshot)
-        found = results.find(folder, results.sent_to(snapshot), fetch)
+        found = results.find(folder, results.sent_to(snapshot), patterns.ALL if fetch is None else fetch)
+        if listing := found.written and store.listing_of(snapshot):
+            found = replace(found, written=[it._replace(sent_as=listing.entries.get(it.name)) for it in found.written])
     else:
-        folder, found = snapshot, results.Results(unmatched=list(fetch))
+        folder, found = snapshot, results.Results(unmatched=list(patterns.ALL if fetch is None else fetch))
     if not (fetch and (kept := kept_folder(key)) and kept.is_dir()):
         return folder, found
     lasting, own = results.find(kept, {}, fetch), {it.name for it in found.written}
@@ -81,12 +83,19 @@ def _link(path: Path, candidates: Iterator[Path]) -> bool:
     return False
 
 
+def abandon(key: str) -> None:
+    """Note that no job will come for this snapshot, unless one is on record already."""
+    with passed_over(OSError):
+        (store.snapshot(key) / _ABANDONED).touch()
+
+
 def ended_at(ends: Ends) -> dict[Path, float]:
     """The snapshots that no job needs any more. One without a run may be just about to get it, and has a day."""
     ended = {}
     for snapshot in store.root("snapshots").iterdir():
         with passed_over(OSError):
-            at = ends[snapshot.name] if snapshot.name in ends else snapshot.stat().st_mtime + _DAY
+            awaited_for = 0 if (snapshot / _ABANDONED).exists() else _DAY
+            at = ends[snapshot.name] if snapshot.name in ends else snapshot.stat().st_mtime + awaited_for
             if at and at <= time.time() and not _is_in_use(snapshot, ends):
                 ended[snapshot] = at
     return ended

@@ -68,7 +68,9 @@ def snapshots_of(name: str) -> list[Path]:
 def folder_in(snapshot: Path) -> Path:
     if folder := next(snapshot.glob(f"{WORK}/*"), None):
         return folder
-    raise RayrigError("the job's folder is gone", "Only one that its job has written to is kept for good.")
+    raise RayrigError(
+        "the job's folder is gone", "Its job had written nothing there, or `rayrig clean` has removed it."
+    )
 
 
 def listing_of(snapshot: Path) -> Listing | None:

@@ -15,7 +15,8 @@ from rayrig._cli.settings import GroupedHelp
 def command(name: str | None, paths: tuple[str, ...]) -> None:
     """Bring a run's files from its login host, while it runs or afterwards.
 
-    Without PATH, it brings what the run's --fetch names, or else all that the run has written.
+    Without PATH, it brings what the run's --fetch names, or else all that the run has written outside the paths of
+    --keep.
 
     \b
     Examples:

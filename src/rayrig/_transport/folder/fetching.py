@@ -6,7 +6,7 @@ import os
 import stat
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from rayrig._base.errors import RayrigError
@@ -14,18 +14,21 @@ from rayrig._base.say import say, warn
 from rayrig._base.text import printable
 from rayrig._base.units import count, listed
 from rayrig._transport.folder import patterns
-from rayrig._transport.folder.results import Results, Stamps, Written, stamp_of
+from rayrig._transport.folder.results import Results, Written, stamp_of
 
 STAGE = ".rayrig-fetch-"
+_NEWER = "yours is newer work, which the job never had; move it away to get the job's"
 Bring = Callable[[list[str], Path], None]  # copies the files of these names into that folder
 
 
 class Fetch:
     """Takes the results of one job from each place that has some. All that can come does, whatever else fails."""
 
-    def __init__(self, folder: str, patterns: Sequence[str], sent_at: float, earlier: Stamps | None = None) -> None:
-        """`earlier` has the files that an earlier fetch from this job has put here, which a later one may replace."""
-        self.placed = dict(earlier or {})
+    def __init__(
+        self, folder: str, patterns: Sequence[str], sent_at: float, earlier: Mapping[str, set[str]] | None = None
+    ) -> None:
+        """`earlier` has the stamps of the files that earlier fetches have put here, which this one may replace."""
+        self._earlier, self.placed = earlier or {}, dict[str, str]()
         self._folder, self._sent_at = Path(os.path.realpath(folder)), sent_at
         self._is_asked_for, self._unmatched = bool(patterns), list(patterns)
         self._fetched: set[str] = set()
@@ -83,9 +86,9 @@ class Fetch:
 
     def _place(self, written: Written, stage: Path) -> str | None:
         path, sent_at = self._folder / written.name, self._sent_at
-        if written.name not in self._fetched and os.path.lexists(path):
-            is_ours = self.placed.get(written.name) == stamp_of(path.lstat())
-            written, sent_at = (written._replace(was_sent=True), math.inf) if is_ours else (written, sent_at)
+        is_from_before = written.name not in self._fetched and os.path.lexists(path)
+        if is_from_before and stamp_of(path.lstat()) in self._earlier.get(written.name, ()):
+            written, sent_at = written._replace(was_sent=True, sent_as=None), math.inf
         if not (why_not := place(written, stage, self._folder, sent_at)):
             self.placed[written.name] = stamp_of(path.lstat())
         return why_not
@@ -131,6 +134,8 @@ def _why_kept(ours: os.stat_result, written: Written, sent_at: float) -> str | N
     """The two hosts' clocks may differ, so what counts is whether ours has changed since we sent it."""
     if stat.S_ISDIR(ours.st_mode):
         return "that is a folder here"
+    if written.sent_as:
+        return None if written.sent_as.is_still(ours) else _NEWER
     if ours.st_ctime > sent_at or ours.st_mtime > max(sent_at, written.modified):
-        return "yours is newer work"
-    return None if written.was_sent else "yours was not sent, so the job never had it"
+        return _NEWER
+    return None if written.was_sent else "yours was not sent, so the job never had it; move it away to get the job's"

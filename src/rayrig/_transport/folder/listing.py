@@ -16,11 +16,16 @@ class Entry(NamedTuple):
     mode: int
     size: int = 0
     modified: int = 0  # in nanoseconds
-    changed: int = 0
+    changed: int = 0  # or, if that was only just now, minus the time of the entry
 
     @property
     def is_a_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
+
+    def is_still(self, status: os.stat_result) -> bool:
+        """Whether the laptop's file is as it was when this entry was made."""
+        is_alike = (status.st_mode, status.st_size, status.st_mtime_ns) == (self.mode, self.size, self.modified)
+        return is_alike and status.st_ctime_ns <= abs(self.changed)
 
 
 class Listing(Struct, frozen=True, kw_only=True):
@@ -31,6 +36,7 @@ class Listing(Struct, frozen=True, kw_only=True):
     folder_name: str
     entries: dict[str, Entry]
     kept: tuple[str, ...] = ()  # the paths of --keep, with a slash after each folder
+    fetched: dict[str, str] = {}  # the stamps of the files that the laptop has had from the cluster that this is for
 
 
 def entry_of(status: os.stat_result) -> Entry:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+ALL = ("**",)
+
 
 def names(pattern: str, path: str) -> bool:
     """The path itself, or a folder that holds it. `*` stays within a folder, and `**` stands for any folders."""

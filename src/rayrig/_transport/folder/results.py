@@ -14,6 +14,7 @@ from rayrig._base import codec
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import files
 from rayrig._transport.folder import patterns
+from rayrig._transport.folder.listing import Entry
 
 Stamps = Mapping[str, str]  # by the name of each file: text that differs once it has been written to
 SENT = "sent.json"
@@ -34,6 +35,7 @@ class Written(NamedTuple):
     modified: float
     was_sent: bool
     target: str | None = None  # of a link
+    sent_as: Entry | None = None  # the laptop's file that the job has had, where the host knows it
 
 
 class Results(Struct, frozen=True, kw_only=True):
