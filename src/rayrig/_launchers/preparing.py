@@ -24,10 +24,8 @@ class Prepared:
 
     def describe(self) -> str:
         launch, settings = self._launch, self._launch.settings
-        if launch.settings.requirements:
-            say(
-                f"would first build an environment for {os.path.basename(launch.settings.requirements)}, unless there is one"
-            )
+        if settings.requirements:
+            say(f"would first build an environment for {os.path.basename(settings.requirements)}, unless there is one")
             settings = dataclasses.replace(settings, requirements=f"ENVIRONMENT/{entered.SCRIPT}", python=None)
         return self._plan(replace(launch, settings=settings)).describe()
 
