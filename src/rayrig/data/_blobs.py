@@ -27,6 +27,7 @@ from rayrig.data._identity import Identity
 _CONNECT_WITHIN, _ANSWER_WITHIN = 20, 120
 _LEAST_AHEAD, _MOST_AHEAD = 32 << 10, 32 << 20
 _SOON_AGAIN: dict[str, Any] = {"retry_total": 2, "initial_backoff": 0, "increment_base": 1, "random_jitter_range": 0}
+_COPY_SECONDS = 3600
 
 
 class BlobFileSystem(AzureBlobFileSystem):
@@ -74,11 +75,12 @@ class BlobFileSystem(AzureBlobFileSystem):
             original, copy = _blob(service, source), _blob(service, target)
             sas = self._account.current_sas()
             status = copy.start_copy_from_url(f"{original.url}?{sas}" if sas else original.url)["copy_status"]
-            while status == "pending":
+            deadline = time.monotonic() + _COPY_SECONDS
+            while status == "pending" and time.monotonic() < deadline:
                 time.sleep(1)
                 status = copy.get_blob_properties().copy.status or "unknown"
         if status != "success":
-            raise OSError(f"the copy to {target} ended as {status}")
+            raise OSError(f"the storage has not copied {source} to {target}: its status is {status}")
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
