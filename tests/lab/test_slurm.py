@@ -20,6 +20,15 @@ def test_a_batch_script_of_one_line(slurm):
     assert sh("on node1 ls /tmp; on node2 ls /tmp") == ""
 
 
+@pytest.mark.lab
+def test_two_runs_divide_a_jobs_gpus_and_the_dashboard_leaves_nothing():
+    wait = "touch up$0; until [ -e up1 -a -e up2 ]; do sleep 0.1; done"
+    command = f"sh -c 'ray list nodes >&2; echo RESULT $(python -m labgpu); {wait}' $n"
+    job = Batch(f"for n in 1 2; do rayrig run --cpus 1 --memory 3G --gpus 1 -- {command} & done; wait", "-c2 --gpus=2")
+    first, second = job.succeeds().results(2)
+    assert (len(first), len(second), first != second, sh("on node1 find /tmp -name 'pymp-*'")) == (1, 1, True, "")
+
+
 @pytest.mark.lab(2)
 def test_nodes_differ_in_which_gpus_they_were_given():
     other = Batch("echo holding; until [ -e go ]; do sleep 0.1; done", "-w node2 --gpus=1").says("holding")

@@ -43,9 +43,7 @@ class Inspection:
         self._unclaimed, self._regained = self._inventory.gpus, list[Gpu]()
         self._vanished = set[str]()
         self._baseline: Baseline = ()
-        is_unscheduled = spec.placement.provider in ("local", "ssh") and not self._settings.rehearse
-        claims_for_the_host = spec.role == "head" or (spec.role == "worker" and not spec.placement.divided)
-        if is_unscheduled and claims_for_the_host and self._inventory.gpus:
+        if self._inventory.gpus and self._must_claim():
             self._claims = Claims(spec.name, system_root(environ))
             self._inventory = self._claimed(self._inventory, self._claims)
 
@@ -167,6 +165,14 @@ class Inspection:
 
     def _torch(self) -> torch_build.TorchBuild | None:
         return torch_build.installed(self._python.folders)
+
+    def _must_claim(self) -> bool:
+        """Whether it is left to us to keep runs apart: without a scheduler, or in a job that several may divide."""
+        role, placement, wanted = self._spec.role, self._spec.placement, self._settings.gpus
+        is_for_the_host = role == "head" or (role == "worker" and not placement.divided)
+        takes_part_of_a_job = placement.rank is None and 0 < (wanted or 0) < len(self._inventory.gpus)
+        is_unscheduled = placement.provider in ("local", "ssh")
+        return is_for_the_host and not self._settings.rehearse and (is_unscheduled or takes_part_of_a_job)
 
     def _claimed(self, inventory: Inventory, claims: Claims) -> Inventory:
         placement, gpus = self._spec.placement, in_slot_order(inventory.gpus)

@@ -149,6 +149,8 @@ class Daemons:
         elif process_type == "ray_client_server":
             # It forks for each client only to exec, and gRPC's fork handlers sometimes crash that child.
             options["env_updates"] = {**(options.get("env_updates") or {}), "GRPC_ENABLE_FORK_SUPPORT": "0"}
+        if process_type == "dashboard":  # it is killed, and would leave multiprocessing's folder
+            options["env_updates"] = {**(options.get("env_updates") or {}), "TMPDIR": self._spec.temp_dir}
         if "fate_share" in options and process_type != "dashboard":  # whose thread does not last
             options["fate_share"] = sys.platform == "linux"
         started = self._stock_start(command, process_type, *arguments, **options)
