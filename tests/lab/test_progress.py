@@ -72,6 +72,26 @@ def test_a_silent_evaluation_on_one_rank_is_progress_and_a_spinning_rank_is_not(
     assert (script.wait(), "RESULT 1" in script.out, "the job has stalled" in script.err) == (125, True, True), script
 
 
+QUIET_RANKS = """
+    import sys, time, torch
+    from torch import distributed
+    rank, size = map(int, sys.argv[1:])
+    distributed.init_process_group("gloo", f"tcp://localhost:2951{size}", world_size=size, rank=rank)
+    step = [distributed.send, distributed.recv][rank] if size > 1 else lambda it, _: distributed.all_reduce(it)
+    for _ in range(45):
+        step(torch.ones(1), 1 - rank)
+        time.sleep(0.5)
+"""
+
+
+@pytest.mark.lab
+def test_a_lone_rank_and_a_pipeline_that_only_sends_make_progress():
+    write("quiet.py", QUIET_RANKS)
+    commands = ("python quiet.py 0 1", "sh -c 'python quiet.py 0 2 & python quiet.py 1 2 && wait $!'")
+    for script in [run(f"rayrig run --gpus 0 --stall 18s -- {it}") for it in commands]:
+        script.succeeds()
+
+
 @pytest.mark.lab
 def test_a_failed_actor_is_named_with_the_gpu_that_it_was_seen_on():
     script = run("rayrig run --cpus 4 -- python $P/ranks.py actors none")

@@ -97,7 +97,8 @@ class Ranks:
                 seen.still_for, self.advances = 0, self.advances + 1
             self.moves += rank.moves > seen.rank.moves
             seen.rank, self._by_host[host][rank.pid] = replace(rank, gpus=rank.gpus or seen.rank.gpus), seen
-            if (rank.error or rank.gone_at) and seen not in self._failed.setdefault(rank.world, []):
+            has_failed_its_peers = rank.size > 1 and (rank.error or rank.gone_at)
+            if has_failed_its_peers and seen not in self._failed.setdefault(rank.world, []):
                 self._failed[rank.world].append(seen)
         self._failed = dict(list(self._failed.items())[-20:])
         return [it for pid, it in self._by_host[host].items() if before.get(pid) is not it]
@@ -112,7 +113,7 @@ class Ranks:
         if now - self._marked_at >= _WINDOW_SECONDS:
             self._marked_at = now
             for world in worlds.values():
-                _flag_the_slow([it for it in world if it.rank.is_at_work])
+                _flag_the_slow([it for it in world if it.rank.is_at_work and it.rank.size > 1])
         before = self.standstills
         self.standstills = {name: found for name, world in worlds.items() if (found := _standstill_in(world))}
         return [it for name, it in self.standstills.items() if name not in before]

@@ -39,7 +39,8 @@ def watch_groups(c10d: Any) -> None:
     def init_process_group(*arguments: Any, **options: Any) -> Any:
         result = stock(*arguments, **options)
         with contextlib.suppress(Exception):  # whatever this PyTorch lacks, the job goes on
-            if (node := this_node.read()) and c10d.get_world_size() > 1:
+            # Nobody waits for a lone rank, so only --stall needs to know how it gets on.
+            if (node := this_node.read()) and (c10d.get_world_size() > 1 or this_node.HEARS_SILENCE in os.environ):
                 if not _probes:
                     _hear_errors()
                 _probes[os.getpid()] = probe = _Probe(c10d, node)
@@ -47,6 +48,20 @@ def watch_groups(c10d: Any) -> None:
         return result
 
     c10d.init_process_group = init_process_group
+    if this_node.HEARS_SILENCE in os.environ:
+        c10d.send, c10d.isend = _counted(c10d.send), _counted(c10d.isend)
+
+
+def _counted(send: Callable[..., Any]) -> Callable[..., Any]:
+    """A pipeline may do nothing else, and the recorder does not see Gloo's sends."""
+
+    @functools.wraps(send)
+    def counted(*arguments: Any, **options: Any) -> Any:
+        if probe := _probes.get(os.getpid()):
+            probe.note_a_move()
+        return send(*arguments, **options)
+
+    return counted
 
 
 class _Probe:
@@ -95,6 +110,9 @@ class _Probe:
             note["looks"], note["waits"] = look, note["waits"] + is_waiting
             if look % _LOOKS_A_SECOND == 0:
                 self._write()
+
+    def note_a_move(self) -> None:
+        self._note["moves"] += 1
 
     def note_error(self, error: BaseException) -> None:
         frames = traceback.extract_tb(error.__traceback__)[-_MOST_FRAMES:]
