@@ -114,14 +114,15 @@ class _Walk:
         except OSError as error:
             raise RayrigError(f"cannot read {folder}: {error.strerror}", rules.remedy) from None
         for entry in entries:
-            name, is_a_folder = prefix + entry.name, entry.is_dir() if not entry.is_symlink() else os.path.isdir(entry)
+            name, is_a_link = prefix + entry.name, entry.is_symlink()
+            is_a_folder = os.path.isdir(entry) if is_a_link else entry.is_dir()
             if _NOT_NEEDED.fullmatch(entry.name) or rules.is_ignored(name):
                 continue
             if is_a_folder and _is_environment(Path(entry)):
                 continue
             if why := self._why_left(entry, name, real):
                 self.left[why].append(name)
-            elif (entry.is_symlink() and not rules.follows_links) or (not is_a_folder and os.path.isfile(entry)):
+            elif (not rules.follows_links or os.path.isfile(entry)) if is_a_link else entry.is_file():
                 yield name, entry.stat(follow_symlinks=rules.follows_links)
             # A rule such as `data/` matches only what is inside, and that may be millions of files.
             elif is_a_folder and Path(entry).resolve() not in barred | {real} and not rules.is_ignored(f"{name}/\1"):

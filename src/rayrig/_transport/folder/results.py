@@ -1,6 +1,5 @@
 """On the host where a job has run: what it has written into its copy of the working folder."""
 
-import contextlib
 import itertools
 import os
 import stat
@@ -125,10 +124,12 @@ def entries(folder: Path, prefix: str = "") -> Iterator[tuple[str, os.stat_resul
     with os.scandir(folder) as listing:
         found = [it for it in listing if it.name != "__pycache__"]
     for entry in found:
-        with contextlib.suppress(FileNotFoundError):  # the job may still be running
+        try:
             yield prefix + entry.name, (status := entry.stat(follow_symlinks=False))
             if not is_a_leaf(folder, entry.name, status):
                 yield from entries(Path(entry), f"{prefix}{entry.name}/")
+        except FileNotFoundError:  # the job may still be running
+            continue
 
 
 def is_a_leaf(folder: Path, name: str, entry: os.stat_result) -> bool:
