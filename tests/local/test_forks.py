@@ -81,3 +81,36 @@ def test_an_import_that_forks_would_share_is_done_by_each_worker_before_it_joins
         f"import json, os, ray, torch\nprint('RESULT', json.dumps(ray.get({look}.remote())))"
     )
     assert run("rayrig run -- python job.py").result() == [True, False]
+
+
+NOTES_ITS_IMPORT = """
+import os, random
+PID, SETTING, default_generator = os.getpid(), os.environ["TORCH_SETTING"], random.Random()
+print(PID, file=open(f"imported-in-{os.environ['RAYRIG_ATTEMPT']}", "a"), flush=True)
+class Tensor: pass
+"""
+LOSES_ITS_RAYLET = """
+import json, os, time, ray, psutil, torch
+look = ray.remote(max_calls=1)(lambda: [torch.PID, torch.SETTING, torch.PID != os.getpid()])
+pid, *seen = [ray.get(look.remote()) for _ in range(3)][-1]
+if os.environ["RAYRIG_ATTEMPT"] == "1":
+    psutil.Process(ray.get(ray.remote(lambda: int(os.environ["RAY_RAYLET_PID"])).remote())).kill()
+    time.sleep(60)
+print("RESULT", json.dumps([pid == int(open("imported-in-2").readline()), *seen]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("setting", "expected"), [("same", [True, "same", True]), ("$RAYRIG_ATTEMPT", [False, "2", True])]
+)
+def test_a_restart_imports_the_workers_libraries_ahead_and_uses_them_if_they_fit(run, tmp_path, setting, expected):
+    (tmp_path / "torch.txt").write_text(NOTES_ITS_IMPORT)
+    (tmp_path / "job.py").write_text(LOSES_ITS_RAYLET)
+    (tmp_path / "job.sh").write_text(
+        "[ $RAYRIG_ATTEMPT = 1 ] || until [ -s imported-in-2 ]; do sleep 0.1; done\n"
+        f"TORCH_SETTING={setting} python job.py"
+    )
+    packages = "$(echo own/lib/*/site-packages)"
+    install = f"echo {site.getsitepackages()[0]} >{packages}/ours.pth; cp torch.txt {packages}/torch.py"
+    command = "rayrig run --restarts 1 --python own/bin/python -- sh job.sh"
+    assert run(f"python -m venv --without-pip own; {install}; {command}").result() == expected

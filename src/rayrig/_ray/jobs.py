@@ -33,6 +33,7 @@ class JobServer(socketserver.ThreadingUnixStreamServer):
             os.unlink(path)
         super().__init__(path, _Handler)
         self.note_a_lost_server = on_lost_server
+        self.on_worker: Callable[[str, dict[str, str]], None] = lambda job, env_vars: None
         self._is_head, self._known = is_head, dict[str, Entry]()
         os.environ[JOB_SERVER] = path
 
@@ -40,7 +41,8 @@ class JobServer(socketserver.ThreadingUnixStreamServer):
         self._gcs, self._start_worker = gcs_client, start_worker
         threading.Thread(target=self.serve_forever, args=[None], daemon=True).start()
 
-    def entry_of(self, job: str) -> Entry:
+    def entry_of(self, job: str, env_vars: dict[str, str]) -> Entry:
+        self.on_worker(job, env_vars)
         if job not in self._known and (told := self._told(JOBS, job)):
             self._known[job] = localized(json.loads(told), os.environ, os.getcwd(), is_head=self._is_head)
         return self._known.get(job, ({}, None, None))

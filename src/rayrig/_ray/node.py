@@ -38,6 +38,7 @@ from rayrig._base.model.node import (
     NodeSpec,
     NodeUp,
     Users,
+    WarmWorkers,
     WorkersLost,
     line_of,
 )
@@ -45,7 +46,7 @@ from rayrig._ray import jobs, needs, salvage
 from rayrig._ray.daemons import draining, memory, starting
 from rayrig._ray.daemons.plain import PlainDaemons
 from rayrig._ray.demand.watch import Watch
-from rayrig._ray.forking import entropy, forkserver, preload
+from rayrig._ray.forking import entropy, forkserver, preload, prewarm
 from rayrig._ray.forking.imports import FIRST_JOB
 from rayrig._ray.hooks import forking, this_node
 
@@ -130,7 +131,7 @@ class _NodeProcess:
                 is_head=spec.head is None,
                 on_lost_server=lambda: self.send(WorkersLost()),
             )
-            up = self._daemons.start(lambda address: self.send(GcsUp(address)), self._start_preloader)
+            up = self._daemons.start(self._on_gcs_up, self._start_preloader)
             starting.settle_in(spec, up)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
@@ -147,9 +148,18 @@ class _NodeProcess:
         if "refused" in verdict:
             return NodeDown(verdict["refused"], worth_retrying=False)
         raylet = next((pid for pid, name in self._daemons.names.items() if name == "raylet"), 0)
+        if forking.SERVERS in os.environ and needs.JOBS not in self._incompatibilities:
+            _in_background(prewarm.start, self._daemons.gcs_client, raylet)
+            if spec.head is None:
+                job_server.on_worker = prewarm.Notes(self._daemons.gcs_client, self.send).hear_worker
         return dataclasses.replace(
             up, raylet=raylet, remarks=(*verdict.values(), *warnings, *self._about_incompatibilities(is_plain=is_plain))
         )
+
+    def _on_gcs_up(self, address: str) -> None:
+        if self._spec.warm_workers and forking.SERVERS in os.environ:
+            prewarm.publish(self._daemons.gcs_client, self._spec.warm_workers)
+        self.send(GcsUp(address))
 
     def _about_incompatibilities(self, *, is_plain: bool) -> Iterator[str]:
         release = f"Ray {ray.__version__}"
@@ -234,8 +244,8 @@ def _import_what_the_agents_need() -> None:
 
 
 def _spec_from(fields: dict[str, Any]) -> NodeSpec:
-    limit = fields.pop("memory_limit")
-    return NodeSpec(**fields, memory_limit=limit and MemoryLimit(**limit))
+    limit, warm = fields.pop("memory_limit"), fields.pop("warm_workers")
+    return NodeSpec(**fields, memory_limit=limit and MemoryLimit(**limit), warm_workers=warm and WarmWorkers(**warm))
 
 
 def main() -> None:

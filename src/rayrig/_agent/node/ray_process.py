@@ -33,6 +33,7 @@ class RayProcess:
         self._is_used = self._is_plain = False
         self._watching: asyncio.Task[None] | None = None
         self._users: asyncio.Future[Users] | None = None
+        self._warm_workers: node.WarmWorkers | None = None
         self.on_down: Callable[[Failure], None] = agent.fail
         self.on_news: Callable[[Demand | node.Drained], None] = lambda _: None
         self.on_workers_lost: Callable[[], None] = lambda: None
@@ -125,7 +126,7 @@ class RayProcess:
     async def _try(self, spec: NodeSpec) -> NodeUp | NodeDown:
         self._is_used = True
         self._reader, self._writer = await asyncio.open_connection(sock=self._socket, limit=16 << 20)
-        self._writer.write(line_of(dataclasses.replace(spec, is_plain=self._is_plain)))
+        self._writer.write(line_of(dataclasses.replace(spec, is_plain=self._is_plain, warm_workers=self._warm_workers)))
         return await self._next_change()
 
     async def _watch(self) -> None:
@@ -149,6 +150,8 @@ class RayProcess:
                     self.on_news(event)
                 case node.DashboardDown():
                     self.on_dashboard_down()
+                case node.WarmWorkers():
+                    self._warm_workers = event
                 case node.WorkersLost():
                     self.on_workers_lost()
                 case node.Remark(text):

@@ -19,6 +19,14 @@ class MemoryLimit:
     agent: int = field(default_factory=os.getpid)  # which need not be the parent of the node's process
 
 
+@dataclass
+class WarmWorkers:
+    """How those of the first job's workers were started that inherit a library. The next attempt prepares for them."""
+
+    told: str  # by their driver, as JSON
+    variables: list[dict[str, str]]  # of each kind's runtime_env
+
+
 @dataclass(frozen=True, kw_only=True)
 class NodeSpec:
     """All that the node process needs in order to start Ray."""
@@ -49,6 +57,7 @@ class NodeSpec:
     max_nodes: int = 0
     one_more: dict[str, float] = field(default_factory=dict)  # the resources of a node that would be added
     start_concurrency: int = 1
+    warm_workers: WarmWorkers | None = None  # the last attempt's
     is_plain: bool = False  # through `ray start`, without our shortcuts
 
 
@@ -191,7 +200,7 @@ class Demand:
 
 
 NodeOrder = NodeSpec | StartDashboard | CountUsers | Notice | Drain | StopGrowing | Refuse
-NodeEvent = GcsUp | NodeUp | NodeDown | WorkersLost | DashboardDown | Demand | Users | Remark | Drained
+NodeEvent = GcsUp | NodeUp | NodeDown | WarmWorkers | WorkersLost | DashboardDown | Demand | Users | Remark | Drained
 
 
 def line_of(message: NodeOrder | NodeEvent) -> bytes:

@@ -50,10 +50,9 @@ class Server:
     def __init__(self, listener: socket.socket, of_ray: Import) -> None:
         self._listener, self._shown = listener, [of_ray]
         self._hidden: dict[str, Import] = {}
-        self._first_path, self._modules = (
-            listener.getsockname(),
-            list[Sequence[str]](),
-        )  # those that we have branched for
+        self._first_path = listener.getsockname()
+        self._modules: list[Sequence[str]] = []  # those that we have branched for
+        self._is_a_guess = False  # no worker has asked for that; see `prewarm.py`
         self._pools_of_all: frozenset[str] = frozenset()  # the native libraries that every worker has
         self._folder, self._packages = os.getcwd(), _state_of_packages()
 
@@ -94,13 +93,13 @@ class Server:
 
     def _accepts(self, request: forkserver.Request) -> bool:
         if _state_of_packages() != self._packages:  # the next worker starts a server that sees them
-            os.unlink(self._listener.getsockname())
             return self._retire()
         is_path_relative = not all(map(os.path.isabs, request.environ.get("PYTHONPATH", "/").split(os.pathsep)))
         if request.python != sys.executable or (is_path_relative and request.folder != self._folder):
             return False
         if any(it.differing(request.environ) for it in (*self._shown, *self._hidden.values())):
-            return False
+            return self._retire() if self._is_a_guess and request.argv else False
+        self._is_a_guess &= not request.argv
         if not Standing.ours().can_become(Standing(*request.standing)):
             return False
         if len(request.modules) > len(self._modules):
@@ -116,7 +115,7 @@ class Server:
         if os.fork():
             listener.close()
             return
-        self._listener, self._modules = listener, modules
+        self._listener, self._modules, self._is_a_guess = listener, modules, not request.argv
         os.environ.clear()
         os.environ.update(request.environ)
         for imported in self._hidden.values():
@@ -169,6 +168,8 @@ class Server:
         return not verdict
 
     def _retire(self) -> bool:
+        """Make room for another server."""
+        os.unlink(self._listener.getsockname())
         self._listener.close()
         return False
 

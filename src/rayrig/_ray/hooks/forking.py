@@ -1,12 +1,14 @@
 """Which workers are forked, and from which server. See `_ray/forking/preload.py`."""
 
 import contextlib
+import itertools
 import json
 import os
+import site
 import socket
 import sys
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from rayrig._ray.hooks import job
@@ -20,13 +22,8 @@ _MOST_SERVERS = 4  # of one job on one node, for workers whose variables differ
 
 def stand_in_for_a_fork() -> None:
     """Returns if this worker has to start the plain way."""
-    job_id = os.environ.get("RAY_JOB_ID")
-    if not job_id or SERVERS not in os.environ or (is_customized() and PRELOAD not in os.environ):
-        return
     is_declined, modules = __import__("_rayrig_proxy").is_declined, json.loads(os.environ.get(INHERITED) or "[]")
-    for number in range(_MOST_SERVERS):
-        start_server(path := server_path(os.environ[SERVERS], job_id, number), os.environ)
-        chain = [branch_path(path, modules[:length]) for length in range(len(modules) + 1)]
+    for chain in _chains(modules):
         # Each server forks the next, which imports one more. The last takes us, unless one of them cannot be had.
         is_declined(chain[-1], sys.argv, modules) if modules else None
         for link in chain if modules else ():
@@ -34,8 +31,32 @@ def stand_in_for_a_fork() -> None:
         for length in reversed(range(len(modules))):
             late = modules[length : length + 1] if os.path.exists(chain[length + 1] + UNFORKABLE) else []
             is_declined(chain[length], sys.argv, modules[:length], late) if length or late else None
-        if not is_declined(path, sys.argv):
+        if not is_declined(chain[0], sys.argv):
             return
+
+
+def ask_for_branches() -> None:
+    """Have the servers made that a worker like us would be forked from. No script goes with the request.
+
+    It stops at a library outside site-packages, since a server would not see the command change that.
+    """
+    is_declined, packages = __import__("_rayrig_proxy").is_declined, tuple(site.getsitepackages())
+    modules = list(itertools.takewhile(lambda it: it[1].startswith(packages), json.loads(os.environ[INHERITED])))
+    for chain in _chains(modules) if modules else ():
+        for link in chain[:-1]:
+            is_declined(link, [], modules)
+        if os.path.exists(chain[1]):
+            return
+
+
+def _chains(modules: Sequence[Sequence[str]]) -> Iterator[list[str]]:
+    """For each of the job's servers, started if need be: its socket, and those of its branches for these modules."""
+    job_id = os.environ.get("RAY_JOB_ID")
+    if not job_id or SERVERS not in os.environ or (is_customized() and PRELOAD not in os.environ):
+        return
+    for number in range(_MOST_SERVERS):
+        start_server(path := server_path(os.environ[SERVERS], job_id, number), os.environ)
+        yield [branch_path(path, modules[:length]) for length in range(len(modules) + 1)]
 
 
 def branch_path(first: str, modules: Sequence[Sequence[str]]) -> str:

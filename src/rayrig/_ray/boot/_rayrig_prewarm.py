@@ -1,0 +1,12 @@
+"""Become a worker of the last attempt, as far as a fork server can tell. See `_ray/forking/prewarm.py`."""
+
+import json
+import os
+
+if __name__ == "__main__":
+    __import__("_rayrig_locate").load_rayrig()
+    from rayrig._ray.hooks import forking, job
+
+    job.enter(job.EARLIER_JOB)
+    os.environ.update(json.loads(os.environ.pop(job.EARLIER_VARIABLES)))
+    forking.ask_for_branches()
