@@ -40,6 +40,13 @@ def test_files_in_rays_temp_folder_and_the_last_lines_of_tasks_outlive_a_failure
     assert any("final score\n" in it.read_text() for it in logs)
 
 
+def test_a_driver_that_is_left_in_the_background_is_named_and_one_that_has_ended_is_not(run, tmp_path):
+    (tmp_path / "server.py").write_text("import ray, time; ray.init(); open('up', 'w'); time.sleep(600)")
+    (tmp_path / "client.py").write_text("import ray; ray.init()")
+    script = run("rayrig run -- sh -c 'python server.py & until [ -e up ]; do sleep 0.1; done; python client.py'")
+    assert "ending server.py (pid " in script.succeeds().err and "client.py" not in script.err
+
+
 def test_a_submitted_ray_job_is_waited_for_and_its_failure_counts_unless_the_command_has_seen_it(run, tmp_path):
     handled = "ray job submit -- sh -c 'exit 4' || true"
     (tmp_path / "job.sh").write_text(

@@ -10,7 +10,7 @@ from rayrig._agent.policy.members import Member, Members
 from rayrig._base.model.gpu import MASK_VARIABLES, ROCR
 from rayrig._base.model.status import NodeStatus
 from rayrig._base.settings import Settings
-from rayrig._base.units import count, format_size
+from rayrig._base.units import count, format_size, listed
 from rayrig._ray import environment
 from rayrig._run.agent_spec import AgentSpec
 from rayrig._run.outcome import Outcome
@@ -49,6 +49,12 @@ def ready_line(name: str, members: Members, seconds: float, settings: Settings, 
 def cut_short_line(outcome: Outcome, attempt: int) -> str:
     why = replace(outcome.failure, remedy="") if outcome.failure else "it was warned of the time limit"
     return f"warning: attempt {attempt} is cut short: {why}"
+
+
+def left_running_line(drivers: Sequence[str]) -> str:
+    return (
+        f"warning: ending {listed(drivers)}, left running by the command; to let work finish, end a script with `wait`"
+    )
 
 
 def joined_line(name: str, status: NodeStatus) -> str:

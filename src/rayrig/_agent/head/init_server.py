@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+import os
+from collections.abc import Awaitable, Callable, Iterator
 
+import psutil
 from msgspec.structs import replace
 
 from rayrig._agent.head import init_rules
@@ -16,6 +18,7 @@ from rayrig._base.errors import RayrigError
 from rayrig._base.log import passed_over
 from rayrig._base.model.node import Users
 from rayrig._base.model.ray_config import InitAnswer, InitRequest, RayConfig
+from rayrig._base.text import printable
 from rayrig._ray.hooks.this_node import init_socket_in
 
 _REQUEST_SECONDS = 60
@@ -37,9 +40,18 @@ class InitServer:
         self._turn = asyncio.Lock()
         self._connecting = 0
         self._has_own_rays = False
+        self._drivers: set[psutil.Process] = set()  # the command's
 
     async def open(self) -> None:
         self._server = await asyncio.start_unix_server(self._serve, init_socket_in(self._agent.scratch), limit=16 << 20)
+
+    def drivers_at_work(self) -> Iterator[str]:
+        """Those of the command's programs that have called `ray.init()` and still run, each by its script and pid."""
+        for driver in self._drivers:
+            with passed_over(psutil.Error):
+                if driver.is_running() and (words := driver.cmdline()):  # a zombie has none
+                    script = next((it for it in words if it.endswith(".py")), driver.name())
+                    yield f"{printable(os.path.basename(script))} (pid {driver.pid})"
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), passed_over(OSError, asyncio.TimeoutError, asyncio.CancelledError):
@@ -59,6 +71,8 @@ class InitServer:
     async def _answer(self, request: InitRequest) -> InitAnswer:
         node, nodes = self._node, self._members.nodes
         if request.program == self._agent.spec.id:
+            with passed_over(psutil.Error):
+                self._drivers.add(psutil.Process(request.pid))
             await node.regain(request.config.masks)
         narrowed = node.narrowed(request.config.masks)
         if narrowed.misses and node.launched.gpus:

@@ -380,6 +380,8 @@ class Head(Role):
             if not (outcome.status or agent.was_signalled) and await self._has_had_ray_jobs(attempt):
                 waiter = (self._node.ray_python.path, "-m", "rayrig._ray.ray_jobs")
                 outcome = await agent.run_command(self._node.for_ray_jobs(self._environ), waiter)
+            if not outcome.status and (left := sorted(self._init_server.drivers_at_work())):
+                agent.console.say(summary.left_running_line(left))
             if not agent.was_signalled and attempt == self._policy.attempt:
                 outcome = await self._progress.explained(outcome)
             if agent.was_signalled:
