@@ -1,6 +1,8 @@
 """What the head makes of its ranks' reports."""
 
+import queue
 import random
+import threading
 
 import pytest
 from hypothesis import given
@@ -12,6 +14,7 @@ from rayrig._base.model.frames import Frame
 from rayrig._base.model.ranks import Collective, Rank, RankError
 from rayrig._base.model.stacks import Stack
 from rayrig._base.model.status import NodeStatus
+from rayrig._ray.hooks.movement import Movement
 
 NODE = NodeStatus(host="a", address="", cpus=1, memory=1)
 WORLD = Collective(group="0", name="all_reduce", number=7)
@@ -117,3 +120,16 @@ def test_the_first_failure_is_told_from_its_echoes(reported, said):
 def test_code_under_a_folder_named_rayrig_or_ray_is_the_users():
     own = [Frame("/h/.local/state/rayrig/snapshots/1/work/p/a.py", 1, "f"), Frame("/tmp/r/ray/session/w/b.py", 2, "g")]
     assert of_interest([[Frame("/v/lib/python3.11/site-packages/ray/x.py", 3, "main"), *own]]) == (tuple(own),)
+
+
+@pytest.mark.parametrize(("file", "counts"), [("/torch/nn/module.py", True), ("heartbeat.py", False)])
+def test_only_a_thread_that_does_the_work_counts_as_moving(file, counts):
+    names = {}
+    exec(compile("def run(step):\n while step():\n  step()\n  step()", file, "exec"), names)
+    arrived, may_go, movement, moves = threading.Semaphore(0), queue.SimpleQueue(), Movement(), []
+    threading.Thread(target=names["run"], args=[lambda: arrived.release() or may_go.get()], daemon=True).start()
+    for goes_on in [True] * 9 + [False]:
+        assert arrived.acquire(timeout=60)
+        moves.append(movement.look())
+        may_go.put(goes_on)
+    assert any(moves) == counts
