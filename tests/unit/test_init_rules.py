@@ -142,6 +142,11 @@ def test_runs_take_gpus_that_are_neither_held_nor_busy(workstation, tmp_path):
     assert [gpu.index for gpu in gpus] == [1] and "shared" in "".join(named.remarks(()))
 
 
+def test_a_run_that_must_share_takes_the_free_gpus_first(workstation):
+    runs = [run_on(workstation, gpus, **{CUDA: "0,1,2,3"}) for gpus in (3, 2)]
+    assert [sorted(gpu.index for gpu in gpus) for _, gpus in runs] == [[0, 1, 2], [0, 3]]
+
+
 def test_what_a_script_gives_up_goes_to_the_next_run(workstation):
     first, gpus = run_on(workstation)
     assert first.hold(gpus[:2], release_the_rest=True) == gpus[:2]

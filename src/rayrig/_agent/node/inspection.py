@@ -183,7 +183,9 @@ class Inspection:
         held = f"your other runs ({listed(sorted(claims.others))}) hold {len(gpus) - len(taken)} of {len(gpus)} GPUs"
         if any(name in self._environ for name in MASK_VARIABLES.values()):
             self._claims = None  # the locks stay
-            return replace(inventory, warnings=(*inventory.warnings, f"{held}, which are shared, as a mask names them"))
+            used = [*taken, *(gpu for gpu in gpus if gpu not in taken)][: wanted or None]
+            warnings = (*inventory.warnings, f"{held}, which are shared, as a mask names them")
+            return replace(inventory, gpus=tuple(gpu for gpu in inventory.gpus if gpu in used), warnings=warnings)
         warning = f"{held}; --gpus gives a run fewer, and a mask such as {CUDA} shares them"
         return replace(inventory, gpus=tuple(taken), warnings=(*inventory.warnings, warning))
 
