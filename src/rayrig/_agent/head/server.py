@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import functools
+import math
+import time
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -52,6 +54,7 @@ class HeadServer:
         self._channels: dict[Member | Watch, Channel] = {}
         self.copies: list[str] = []  # of the working folder that have results, each as HOST:FOLDER
         self._programs: dict[Watch, asyncio.Future[None]] = {}  # each is done when that no longer uses Ray
+        self._program_left_at = -math.inf
         self._is_alone = asyncio.Event()
         self._stacks: dict[Member, Stacks] = {}
         self._files: dict[str, str] = {}  # their place, by host
@@ -229,6 +232,7 @@ class HeadServer:
             message = await channel.receive()
         self._see_off(client)
         self._decide(events.Left(client))
+        self._program_left_at = time.monotonic() if client.program else self._program_left_at
         self._channels.pop(client, None)
         if is_an_exec_session:  # it was killed, and has left its command's children
             await in_thread(processes.kill_marked, PROGRAM, client.program)
@@ -236,6 +240,7 @@ class HeadServer:
     async def _who_failed_for(self, client: Watch, seconds: float) -> Failure | None:
         """Beside another program, a failed rank may as well be that one's."""
         is_alone = not self._agent.spec.command and all(it is client or not it.program for it in self._policy.clients)
+        seconds = min(seconds, time.monotonic() - self._program_left_at)
         return await self.who_failed(seconds) if self.who_failed and is_alone else None
 
     def _see_off(self, client: Watch) -> None:
