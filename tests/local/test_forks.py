@@ -112,5 +112,6 @@ def test_a_restart_imports_the_workers_libraries_ahead_and_uses_them_if_they_fit
     )
     packages = "$(echo own/lib/*/site-packages)"
     install = f"echo {site.getsitepackages()[0]} >{packages}/ours.pth; cp torch.txt {packages}/torch.py"
+    install += f"; echo raise ImportError >{packages}/threadpoolctl.py"  # the job's Python need not have it
     command = "rayrig run --restarts 1 --python own/bin/python -- sh job.sh"
     assert run(f"python -m venv --without-pip own; {install}; {command}").result() == expected

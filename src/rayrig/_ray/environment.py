@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 
 import rayrig
@@ -96,6 +97,7 @@ def for_import(environ: Mapping[str, str], folder: Path, python: Python, *, node
         **_bytecode_cache(environ, python),
         "PYTHONPATH": this_node.with_boot(environ.get("PYTHONPATH")),
         "_RAYRIG_BOOT": this_node.BOOT,  # for rayrig.pth, where a script replaces PYTHONPATH
+        forking.THREADPOOLCTL: getattr(find_spec("threadpoolctl"), "origin", None),
         # Off, this keeps Ray from swapping 127.0.0.1 for an address that others can reach.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if loopback else "1",
         # A forked agent of Ray's is not the raylet's child, so it watches a pipe instead of its parent.

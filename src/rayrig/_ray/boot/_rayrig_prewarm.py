@@ -5,8 +5,8 @@ import os
 
 if __name__ == "__main__":
     __import__("_rayrig_locate").load_rayrig()
-    from rayrig._ray.hooks import forking, job
+    from rayrig._ray.hooks import forking, job, runtime_env
 
     job.enter(job.EARLIER_JOB)
-    os.environ.update(json.loads(os.environ.pop(job.EARLIER_VARIABLES)))
+    runtime_env.set_variables(json.loads(os.environ.pop(job.EARLIER_VARIABLES)))
     forking.ask_for_branches()

@@ -30,6 +30,11 @@ class Request(NamedTuple):
     modules: Sequence[Sequence[str]]  # that the fork is to inherit, each with the file of its package
     late: Sequence[Sequence[str]]  # and that it is to import itself, ahead of its task
 
+    @property
+    def is_a_guess(self) -> bool:
+        """It has no script, and only asks for servers with these modules; see `prewarm.py`."""
+        return not self.argv
+
 
 class BranchedError(Exception):
     """Raised by `accepts` in a fork that is to become another server. `serve` then lets go of all that it holds."""

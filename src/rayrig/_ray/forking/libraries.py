@@ -5,11 +5,12 @@ import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec, spec_from_file_location
 from types import ModuleType
 
 from rayrig._ray.forking.imports import Import
 from rayrig._ray.hooks.first_import import LIBRARIES
-from rayrig._ray.hooks.forking import PRELOAD
+from rayrig._ray.hooks.forking import PRELOAD, THREADPOOLCTL
 
 _OF_ALL_WORKERS = {"numpy", "pyarrow"}
 _SETS_THREADS = ("set_omp_num_threads_if_unset", "set_num_threads_env_vars_if_unset")  # to Ray 2.60, and after
@@ -23,9 +24,22 @@ def reseed() -> None:
         torch.default_generator.seed()
 
 
+@functools.cache
+def threadpoolctl() -> ModuleType:
+    """rayrig's own, since the job's Python may have none. It has a name of its own, and leaves no variable set."""
+    spec, environ = spec_from_file_location("_rayrig_pools", os.environ.get(THREADPOOLCTL, "")), dict(os.environ)
+    if not (spec and spec.loader):
+        raise ImportError
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    for name in os.environ.keys() - environ.keys():
+        del os.environ[name]
+    return module
+
+
 def pools() -> frozenset[str]:
     """The files of the loaded libraries that have a pool of threads."""
-    return frozenset(it["filepath"] for it in sys.modules["threadpoolctl"].threadpool_info())
+    return frozenset(it["filepath"] for it in threadpoolctl().threadpool_info())
 
 
 class Hidden:
@@ -97,7 +111,7 @@ def size_pools_at_the_first_task() -> None:
 def _size_pools(kind: str, variable: str, only: Collection[str] | None = None) -> None:
     cores = len(os.sched_getaffinity(0))
     if (threads := _asked_for(variable) or cores) > 1:
-        for pool in sys.modules["threadpoolctl"].ThreadpoolController().select(user_api=kind).lib_controllers:
+        for pool in threadpoolctl().ThreadpoolController().select(user_api=kind).lib_controllers:
             if only is None or pool.filepath in only:
                 pool.set_num_threads(min(threads, cores) if kind == "blas" else threads)
 

@@ -30,6 +30,7 @@ from rayrig._ray.forking import entropy, forkserver, libraries
 from rayrig._ray.forking.imports import READ_AT_LOADING, READ_BY_LIBRARIES, THREAD_COUNTS, Import
 from rayrig._ray.hooks.forking import PRELOAD, UNFORKABLE, branch_path
 from rayrig._ray.hooks.standing import Standing
+from rayrig._ray.hooks.startup import package_folders
 
 _FIRST_SECONDS, _IDLE_SECONDS = 120, 20  # without a worker, after which its job has probably ended
 _OF_RAYS_FIRST_TASK = (
@@ -52,9 +53,10 @@ class Server:
         self._hidden: dict[str, Import] = {}
         self._first_path = listener.getsockname()
         self._modules: list[Sequence[str]] = []  # those that we have branched for
-        self._is_a_guess = False  # no worker has asked for that; see `prewarm.py`
+        self._is_a_guess = False  # until a real worker has asked for them too
         self._pools_of_all: frozenset[str] = frozenset()  # the native libraries that every worker has
-        self._folder, self._packages = os.getcwd(), _state_of_packages()
+        self._folder, self._package_folders = os.getcwd(), [*package_folders(), site.getusersitepackages()]
+        self._packages = _state_of(self._package_folders)
 
     def preload(self, modules: Iterable[str], users_folder: str) -> Verdict:
         if obstacle := _obstacle_to_libraries():
@@ -92,14 +94,14 @@ class Server:
         return forkserver.serve(self._listener, self._accepts, (_FIRST_SECONDS, _IDLE_SECONDS))
 
     def _accepts(self, request: forkserver.Request) -> bool:
-        if _state_of_packages() != self._packages:  # the next worker starts a server that sees them
+        if _state_of(self._package_folders) != self._packages:  # the next worker starts a server that sees them
             return self._retire()
         is_path_relative = not all(map(os.path.isabs, request.environ.get("PYTHONPATH", "/").split(os.pathsep)))
         if request.python != sys.executable or (is_path_relative and request.folder != self._folder):
             return False
         if any(it.differing(request.environ) for it in (*self._shown, *self._hidden.values())):
-            return self._retire() if self._is_a_guess and request.argv else False
-        self._is_a_guess &= not request.argv
+            return self._retire() if self._is_a_guess and not request.is_a_guess else False
+        self._is_a_guess &= request.is_a_guess
         if not Standing.ours().can_become(Standing(*request.standing)):
             return False
         if len(request.modules) > len(self._modules):
@@ -115,7 +117,7 @@ class Server:
         if os.fork():
             listener.close()
             return
-        self._listener, self._modules, self._is_a_guess = listener, modules, not request.argv
+        self._listener, self._modules, self._is_a_guess = listener, modules, request.is_a_guess
         os.environ.clear()
         os.environ.update(request.environ)
         for imported in self._hidden.values():
@@ -136,6 +138,8 @@ class Server:
         if verdict or is_set_by_train or _what_forks_would_share() - before:
             if not (is_set_by_train or "refused" in verdict):
                 Path(self._listener.getsockname() + UNFORKABLE).touch()
+            elif self._is_a_guess:  # the import may work once the command has prepared for it
+                self._retire()
             os._exit(0)
 
     def _import_ahead(self, module: str, file: str) -> None:
@@ -178,12 +182,9 @@ def _obstacle_to_libraries() -> str | None:
     if needs.missing(needs.PRELOAD):
         return "does not fit this release of Ray"
     try:
-        environ = dict(os.environ)
-        importlib.import_module("threadpoolctl")
-    except ImportError:
-        return f"needs threadpoolctl in {sys.executable}"
-    for name in os.environ.keys() - environ.keys():
-        del os.environ[name]
+        libraries.threadpoolctl()
+    except Exception as error:  # it was installed for another Python
+        return f"cannot load rayrig's threadpoolctl ({error!r})"
     return None
 
 
@@ -242,9 +243,8 @@ def _has_other_threads() -> bool:
     return threading.active_count() > 1 or sum(not name.startswith("jemalloc") for name in names) > 1
 
 
-def _state_of_packages() -> list[int]:
-    """It changes when one is installed or removed."""
-    folders = [*site.getsitepackages(), site.getusersitepackages()]
+def _state_of(folders: Iterable[str]) -> list[int]:
+    """It changes when a package is installed there, or removed."""
     return [os.stat(folder).st_mtime_ns for folder in folders if os.path.isdir(folder)]
 
 

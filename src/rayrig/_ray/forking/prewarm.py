@@ -5,6 +5,7 @@ Otherwise the imports come one after another: the driver's, then those of Train'
 The head notes how the first job's workers were started, and its agent keeps that. In the next attempt the head puts it
 into the GCS, so that a spare learns it too. Each node then asks its servers as such a worker would. That is only a
 guess, and a real worker is checked against what they have imported, as always.
+It is also made when a program's `ray.init()` has Ray restarted.
 """
 
 import json

@@ -4,7 +4,6 @@ import contextlib
 import itertools
 import json
 import os
-import site
 import socket
 import sys
 import zlib
@@ -12,10 +11,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import IO, Any
 
 from rayrig._ray.hooks import job
-from rayrig._ray.hooks.startup import INHERITED, is_customized
+from rayrig._ray.hooks.startup import INHERITED, is_customized, package_folders
 
 SERVERS, PRELOAD = "_RAYRIG_WORKER_SERVERS", "_RAYRIG_PRELOAD"  # how their sockets' paths begin; what --preload names
 OFF = "_RAYRIG_NO_FORK"
+THREADPOOLCTL = "_RAYRIG_THREADPOOLCTL"  # the file of that module, where rayrig is installed
 UNFORKABLE = "!"  # ends the name of a file that says: that server's import is harmless, but cannot be forked
 _MOST_SERVERS = 4  # of one job on one node, for workers whose variables differ
 
@@ -40,12 +40,11 @@ def ask_for_branches() -> None:
 
     It stops at a library outside site-packages, since a server would not see the command change that.
     """
-    is_declined, packages = __import__("_rayrig_proxy").is_declined, tuple(site.getsitepackages())
+    is_declined, packages = __import__("_rayrig_proxy").is_declined, tuple(package_folders())
     modules = list(itertools.takewhile(lambda it: it[1].startswith(packages), json.loads(os.environ[INHERITED])))
     for chain in _chains(modules) if modules else ():
-        for link in chain[:-1]:
-            is_declined(link, [], modules)
-        if os.path.exists(chain[1]):
+        answers = [is_declined(link, [], modules) for link in chain[:-1]]
+        if os.path.exists(chain[1]) or not answers[0]:  # or that server has found that none can fork
             return
 
 

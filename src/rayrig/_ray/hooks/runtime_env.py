@@ -23,8 +23,7 @@ def become_the_worker_if_simple() -> None:
     if not (is_simple and forking.SERVERS in os.environ):
         os.environ.pop(forking.SERVERS, None)
         return
-    for name, value in variables.items():
-        os.environ[name] = re.sub(r"\$\{[A-Z0-9_]+\}", "", os.path.expandvars(value))
+    set_variables(variables)
     arguments = [it for it in sys.argv[1:] if it != _LANGUAGE and not it.startswith(CONTEXT)]
     has_flags_for_python = arguments[0].startswith("-")
     if not (prefix or has_flags_for_python or startup.may_have_read(variables)):
@@ -32,3 +31,9 @@ def become_the_worker_if_simple() -> None:
         runpy.run_path(arguments[0], run_name="__main__")
         sys.exit()
     os.execvp("bash", ["bash", "-c", " ".join([*prefix, "exec", python, shlex.join(arguments)])])
+
+
+def set_variables(env_vars: dict[str, str]) -> None:
+    """As Ray does, which expands `${NAME}`."""
+    for name, value in env_vars.items():
+        os.environ[name] = re.sub(r"\$\{[A-Z0-9_]+\}", "", os.path.expandvars(value))

@@ -24,3 +24,8 @@ def is_customized() -> bool:
     files = (getattr(sys.modules.get(name), "__file__", None) for name in ("sitecustomize", "usercustomize"))
     is_users = any(it and os.path.dirname(it) not in (BOOT, os.path.dirname(os.__file__)) for it in files)
     return is_users or bool(sys.gettrace()) or _SETUP_HOOK in os.environ
+
+
+def package_folders() -> list[str]:
+    """Where packages are installed for this Python, also by a site's module or in the Python that it is built on."""
+    return [it for it in sys.path if it.endswith(("site-packages", "dist-packages"))]
