@@ -201,5 +201,6 @@ def test_a_dask_frame_keeps_its_index_too():
     assert columns(frame := dd.from_pandas(FRAME, npartitions=2)) == ["a", "b"]
     assert columns(frame.groupby(["a", "b"]).size().to_frame("rows")) == ["a", "b", "rows"]
     assert columns(dd.from_pandas(FRAME.set_axis(DAYS), npartitions=2)) == ["index", "a", "b"]
+    assert columns(dd.from_pandas(FRAME.iloc[1:], npartitions=2)) == ["index", "a", "b"]
     assert columns(frame.map_partitions(lambda it: it.set_index("a"), meta={"b": str})) == ["a", "b"]
     assert columns(dd.from_pandas(FRAME.set_index("a", drop=False), npartitions=2)) == ["a", "b"]

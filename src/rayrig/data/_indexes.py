@@ -17,10 +17,10 @@ def with_index(frame: Any) -> Any:
 
 
 def dask_with_index(frame: Any) -> Any:
-    """The Dask frame with each level of its index as a column, unless that is an unnamed RangeIndex."""
+    """The Dask frame with each level of its index as a column, unless that is an unnamed RangeIndex from 0."""
     import pandas as pd
 
-    may_count = isinstance(frame._meta.index, pd.RangeIndex)
+    may_count = isinstance(frame._meta.index, pd.RangeIndex) and frame.divisions[0] in (None, 0)
 
     def with_its_index(part: Any) -> Any:
         # Each partition is asked, since `meta={...}` claims a RangeIndex even for the keys of a groupby.
