@@ -21,7 +21,7 @@ def read(folder):
 def sent_here(folder, key, ended=(), moved=None, **settings):
     """Returns the snapshot's folder. Plain copying stands in for rsync, and `moved` gets the names."""
     send = os.urandom(8).hex()
-    there, wanted = receiving.prepare(key, send, sending.choose(folder, Settings(**settings)).listing, ended)
+    there, wanted = receiving.prepare(key, send, sending.choose(folder, Settings(**settings)), ended)
     for name in wanted:
         shutil.copy2(folder / name, there / "part", follow_symlinks=False)
         (there / "part").replace(there / name)

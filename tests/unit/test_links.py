@@ -99,11 +99,22 @@ def test_a_secret_stays_behind_and_is_named(tmp_path, capsys, secret):
 
 
 def test_keys_are_known_by_their_text_and_links_by_where_they_lead(tmp_path):
-    make("job/server.pem", text="-----BEGIN PRIVATE KEY-----")
+    make("job/server.pem", "job/server.key.bak", text="-----BEGIN PRIVATE KEY-----")
     make("job/authority.pem", ".ssh/work", "data.csv")
     Path("job/innocent").symlink_to("../.ssh/work")
     Path("job/data").symlink_to("../data.csv")
     assert sent(tmp_path / "job", RULES._replace(follows_links=True)) == {"authority.pem", "data"}
+
+
+def test_other_settings_stay_behind_if_they_set_variables(tmp_path):
+    make("rayrig.prod.toml", text='env = { KEY = "hush" }')
+    make("rayrig.test.toml", text="nodes = 2")
+    assert sent(tmp_path) == {"rayrig.test.toml"}
+
+
+def test_a_file_that_goes_during_the_walk_is_passed_over(tmp_path):
+    make("a.py", "b.tmp")
+    assert sent(tmp_path, RULES._replace(is_ignored=lambda _: Path("b.tmp").unlink(missing_ok=True))) == {"a.py"}
 
 
 def test_records_stay_behind_and_too_much_is_refused(tmp_path, monkeypatch):

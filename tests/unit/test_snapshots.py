@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from msgspec.structs import replace
 from support.folders import read, sent_here, write
 
 from rayrig._base.settings import Settings
-from rayrig._remote import receiving, sending, snapshots, store
+from rayrig._remote import sending, snapshots, store
 from rayrig._transport.folder import listing
 from rayrig._transport.folder.fetching import Fetch
 
@@ -140,12 +139,11 @@ def test_an_edit_that_the_cluster_never_had_is_not_replaced(project, name):
     assert ("newer work" in fetch_into(project, folder).problems[0], read(project)[name]) == (True, "early")
 
 
-def test_an_edit_of_what_was_fetched_needs_no_backup(project):
-    folder = write(sent_here(project, key(1)), {"job.py": "saved there"})
-    fetched = fetch_into(project, folder).placed
-    os.utime(write(project, {"job.py": "saved there, and edited"}) / "job.py", (2**32, 2**32))
-    edited = replace(sending.choose(project, Settings()).listing, fetched=fetched)
-    assert (receiving.prepare(key(1), "next", edited, ())[1], os.listdir(folder)) == (["job.py"], ["data"])
+def test_a_clusters_result_is_kept_though_it_was_fetched_before_another_replaced_it(project):
+    folder = write(sent_here(project, key(1)), {"model": "the cluster's"})
+    fetch_into(project, folder)
+    os.utime(write(project, {"model": "of another run"}) / "model", (2**32, 2**32))
+    assert read(sent_here(project, key(1)))["model.~1~"] == "the cluster's"
 
 
 def test_kept_paths_last_and_are_shared(project, capfd):
@@ -169,7 +167,7 @@ def test_what_git_ignores_stays_behind(project, capfd, is_a_clone, saved):
         subprocess.run("git init -q && git add -f config.json", shell=True, cwd=project, check=True)
 
     def sent(*ignore):
-        return {*sending.choose(project, Settings(ignore=ignore)).listing.entries} - {".gitignore", "sub/.gitignore"}
+        return {*sending.choose(project, Settings(ignore=ignore)).entries} - {".gitignore", "sub/.gitignore"}
 
     usual = {"job.py", "sub", "sub/y.log", *["config.json"] * is_a_clone}
     assert sent() == usual and ".gitignore names: " in capfd.readouterr().err

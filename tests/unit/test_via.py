@@ -103,7 +103,7 @@ def far(tmp_path, monkeypatch):
 
 
 def send(connection, far, key):
-    sending.send(connection, Path.cwd(), messages.Prepare(key, sending.choose(Path.cwd(), Settings()).listing))
+    sending.send(connection, Path.cwd(), messages.Prepare(key, sending.choose(Path.cwd(), Settings())))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HOME", str(far))
         receiving.complete(key, key)
@@ -158,10 +158,9 @@ def test_a_program_cannot_ask_for_a_cluster_behind_a_host():
 def test_secrets_stay_behind_and_so_do_results_that_make_the_folder_too_large(tmp_path):
     settings = '[tool.rayrig]\nenv = { KEY = "hush" }'
     folder = write(tmp_path / "p", {"job.py": "", ".env": "", "pyproject.toml": settings, "out/model": ""})
-    assert list(sending.choose(folder, Settings(fetch=("out",))).listing.entries) == ["job.py", "out", "out/model"]
+    assert list(sending.choose(folder, Settings(fetch=("out",))).entries) == ["job.py", "out", "out/model"]
     os.truncate(folder / "out/model", 1 << 30)
-    choice = sending.choose(folder, Settings(fetch=("out",)))
-    assert (list(choice.listing.entries), choice.holds_back_results) == (["job.py"], True)
+    assert list(sending.choose(folder, Settings(fetch=("out",))).entries) == ["job.py"]
     for asked in ((), (".",)):
         with pytest.raises(RayrigError, match=r"too large to send .* because of out/model\n"):
             sending.choose(folder, Settings(fetch=asked))
@@ -223,12 +222,15 @@ def test_a_setup_that_fails_stops_a_job_that_runs_on_the_host_itself(far):
     assert "--setup has failed" in done.stderr and "env.sh" in done.stderr and not notes.load_all()
 
 
-def test_results_that_were_too_large_to_send_are_still_replaced(far):
+def test_a_file_that_the_job_never_had_is_set_aside_once_and_a_secret_stays(far):
+    write(Path.cwd(), {".gitignore": "model", "model": "my own", ".env": "hush"})
     with connected(Site("far")) as connection:
-        write(send(connection, far, KEY), {"model": "new"})
-        write(Path.cwd(), {"model": "old one"})
-        fetch(connection, note(key=KEY, fetch=("model",), held_back_results=True, sent_at=time.time() + 1))
-    assert read(Path.cwd()) == {"model": "new"}
+        for key, result in ((KEY, "first"), ("2" * 16, "second")):
+            write(there := send(connection, far, key), {"model": result, ".env": "the job's"})
+            with pytest.raises(RayrigError, match=r"\.env stayed in .* not sent"):
+                fetch(connection, note(key=key, fetch=(".",), sent_at=time.time() + 1))
+    assert read(Path.cwd()) == {".gitignore": "model", "model": "second", "model.~1~": "my own", ".env": "hush"}
+    assert "model.~1~" not in read(there)
 
 
 def test_another_release_is_passed_over_and_a_failed_install_leaves_nothing(far, monkeypatch):
@@ -329,7 +331,9 @@ def test_clean_removes_results_only_by_their_name(far):
     assert clean("--dry-run") == {"results": "stays", "kept": "stays", "environment": "can go"}
     assert clean()["environment"] == "removed"
     assert "no results of y" in command("clean", *ON_SLURM, "--results=y").stderr
-    assert clean("--results=x") == {"results": "removed", "kept": "stays"}
+    (key,) = os.listdir(far / ".local/state/rayrig/snapshots")
+    write(far, {f".local/state/rayrig/files/x-{key[:6]}/node1/tasks.log": "printed"})
+    assert clean("--results=x") == {"results": "removed", "files": "removed", "kept": "stays"}
     assert clean() == {"kept": "stays"}
 
 

@@ -25,6 +25,7 @@ class Item(NamedTuple):
     is_in_use: bool
     is_a_result: bool
     remove: Callable[[], None]
+    run: str | None = None  # whose files these are, where that is not their name
 
 
 def survey() -> tuple[snapshots.Ends, list[ClusterRecord]]:
@@ -41,12 +42,12 @@ def items() -> list[Item]:
 def to_remove(found: Sequence[Item], results_of: Sequence[str]) -> list[Item]:
     """All that can be made again, and the results of these runs and projects."""
     for name in results_of:
-        named = [it for it in found if it.is_a_result and it.name == name]
+        named = [it for it in found if it.is_a_result and name in (it.name, it.run)]
         if not named or any(it.is_in_use for it in named):
             problem = f"{name} is in use" if named else f"there are no results of {name}"
             remedy = "`rayrig clean --dry-run` lists what there is here, and with --on TARGET on a site."
             raise RayrigError(problem, remedy, status=USAGE_STATUS)
-    return [it for it in found if not it.is_in_use and (not it.is_a_result or it.name in results_of)]
+    return [it for it in found if not it.is_in_use and (not it.is_a_result or {it.name, it.run} & {*results_of})]
 
 
 def size_of(path: Path) -> tuple[int, int]:
@@ -81,9 +82,12 @@ def _kept(ends: snapshots.Ends) -> Iterator[Item]:
 def _files(known: Sequence[ClusterRecord]) -> Iterator[Item]:
     """What runs have left in Ray's temp folder, and the output of those that `ls` no longer lists."""
     living = tuple(it.name for it in known if not it.is_over)
+    runs = {it.id[:6]: it.name for it in known}
     for kind in ("files", "archive"):
         for folder in sorted((files.state_folders()[0] / kind).glob("*")):
-            yield Item(kind, folder.name, folder, folder.name.startswith(living), True, partial(store.remove, folder))
+            run = runs.get(folder.name.rpartition("-")[2]) if kind == "files" else None
+            is_in_use = run in living if run else folder.name.startswith(living)
+            yield Item(kind, folder.name, folder, is_in_use, True, partial(store.remove, folder), run)
 
 
 def _packages(living: Sequence[ClusterRecord]) -> Iterator[Item]:

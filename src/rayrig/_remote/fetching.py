@@ -14,7 +14,7 @@ from rayrig._remote.connection import Connection
 from rayrig._remote.messages import Bring, Collect, Collected
 from rayrig._remote.notes import Note
 from rayrig._remote.session import Session, ask
-from rayrig._transport.folder import archive, contents, patterns
+from rayrig._transport.folder import archive, patterns
 from rayrig._transport.folder.fetching import Fetch
 
 
@@ -35,24 +35,11 @@ def fetch_now(connection: Connection, name: str | None, paths: tuple[str, ...]) 
 
 
 def _take(connection: Connection, found: Collected, note: Note) -> None:
-    results, folder = found.results, Path(note.folder)
-    if note.held_back_results:  # then they stand as if they had been sent, which a secret never is
-        written = [it._replace(was_sent=it.was_sent or not _is_a_secret(folder, it.name)) for it in results.written]
-        results = replace(results, written=written)
-    fetching = Fetch(note.folder, note.fetch, note.sent_at, notes.fetched_into(note.folder, found.key))
-    try:
-        there = f"{connection.site.host}:{found.folders[0]}"
-        fetching.take(results, there, functools.partial(_bring, connection, found.folders))
-    finally:
-        notes.note_fetched(found.key, fetching.placed)
+    fetching, there = Fetch(note.folder, note.fetch, note.sent_at), f"{connection.site.host}:{found.folders[0]}"
+    fetching.take(found.results, there, functools.partial(_bring, connection, found.folders))
     if note.fetch:
         fetching.problems += [f"what the job wrote in {it} stayed there, beyond the login host" for it in found.copies]
     fetching.finish()
-
-
-def _is_a_secret(folder: Path, name: str) -> bool:
-    paths = (folder / it for it in (Path(name), *Path(name).parents[:-1]))
-    return any(contents.is_secret(it, it.parent, follows_links=False) or contents.holds_env(it) for it in paths)
 
 
 def _bring(connection: Connection, folders: list[str], names: list[str], into: Path) -> None:

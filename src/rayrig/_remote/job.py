@@ -28,6 +28,7 @@ from rayrig._remote.session import RefusedError, Session, ask, on_our_terminal, 
 from rayrig._run.launch import Launch
 from rayrig._run.record import ClusterRecord
 from rayrig._transport.folder import patterns
+from rayrig._transport.folder.listing import Listing
 
 _CANCELLING = (signal.SIGINT, signal.SIGTERM)
 _ENDING_SECONDS = 120
@@ -40,11 +41,11 @@ class Remote:
         assert launch.settings.via
         rsync.check()
         self._launch, self._site = launch, Site(launch.settings.via, launch.settings.setup, launch.settings.python)
-        self._choice = sending.choose(Path.cwd(), launch.settings)
-        self._launch = replace(launch, settings=_with_requirements_inside(launch.settings, self._choice))
+        self._listing = sending.choose(Path.cwd(), launch.settings)
+        self._launch = replace(launch, settings=_with_requirements_inside(launch.settings, self._listing))
 
     def describe(self) -> str:
-        paths = count(len(self._choice.listing.entries), "path")
+        paths = count(len(self._listing.entries), "path")
         say(f"would send {Path.cwd()} ({paths}) to {self._site.host}, and do this there")
         text = bytearray()
         request = messages.Describe(self._launch.encode())
@@ -72,9 +73,7 @@ class Remote:
 
     def _attend(self, connection: Connection, until: Literal["queued", "up", "end"]) -> tuple[Note, ClusterRecord, int]:
         """Also returns the signal that has cancelled it, or 0."""
-        note, place = _sent(
-            connection, self._launch, self._choice, messages.Prepare(self._launch.id, self._choice.listing)
-        )
+        note, place = _sent(connection, self._launch, messages.Prepare(self._launch.id, self._listing))
         if place.lacks_ray or self._launch.settings.requirements:
             with Session(connection, messages.Build(self._launch.encode())) as session:
                 session.wait()
@@ -141,24 +140,22 @@ def _sent_to_a_cluster(
     connection: Connection, launch: Launch, cluster: str | None, node: str | None
 ) -> tuple[Note, messages.Exec]:
     """What `up` was told to fetch, keep and ignore holds for the cluster's commands too."""
-    settings, fetched = launch.settings, {}
+    settings = launch.settings
     for up in notes.load_all():
         if (up.site.host, up.name, up.folder) == (connection.site.host, cluster, os.getcwd()) and not up.has_ended:
             fetch = settings.fetch or tuple(map(patterns.optional, up.fetch))
             settings = dataclasses.replace(settings, fetch=fetch, keep=up.keep, ignore=(*up.ignore, *settings.ignore))
-            fetched = notes.fetched_from(up.key)
-    launch, choice = replace(launch, settings=settings), sending.choose(Path.cwd(), settings)
-    listing = replace(choice.listing, fetched=fetched)
-    note, place = _sent(connection, launch, choice, messages.Prepare(launch.id, listing, True, cluster))
+    launch, listing = replace(launch, settings=settings), sending.choose(Path.cwd(), settings)
+    note, place = _sent(connection, launch, messages.Prepare(launch.id, listing, True, cluster))
     return replace(note, snapshot=place.key), messages.Exec(launch.encode(), cluster, place.key, node=node)
 
 
-def _with_requirements_inside(settings: Settings, choice: sending.Choice) -> Settings:
+def _with_requirements_inside(settings: Settings, listing: Listing) -> Settings:
     """The host reads that file in the snapshot."""
     if not settings.requirements:
         return settings
     kind_of(path := Path(settings.requirements).expanduser())
-    if (name := os.path.relpath(path)) not in choice.listing.entries:
+    if (name := os.path.relpath(path)) not in listing.entries:
         remedy = f"Start from the folder that has it, or send it with --ignore '!{path.name}'."
         raise RayrigError(
             f"--requirements names {name}, which is not among the files that are sent", remedy, status=USAGE_STATUS
@@ -196,9 +193,7 @@ class _Orders:
         say(f"cancelling {self._name}")
 
 
-def _sent(
-    connection: Connection, launch: Launch, choice: sending.Choice, request: messages.Prepare
-) -> tuple[Note, messages.Place]:
+def _sent(connection: Connection, launch: Launch, request: messages.Prepare) -> tuple[Note, messages.Place]:
     settings, sent_at = launch.settings, time.time()
     note = Note(
         key=launch.id,
@@ -209,7 +204,6 @@ def _sent(
         fetch=settings.fetch if launch.command else tuple(map(patterns.optional, settings.fetch)),
         keep=settings.keep,
         ignore=settings.ignore,
-        held_back_results=choice.holds_back_results,
     )
     return note, sending.send(connection, Path.cwd(), request)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -41,20 +40,12 @@ class Note(Struct, frozen=True, kw_only=True):
     keep: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     snapshot: str | None = None  # its key, if the run is in the folder of a cluster
-    held_back_results: bool = False  # there may be files here that it replaces without having had them
     is_exec: bool = False
     summary: dict[str, Any] | None = None  # the login host's last word
 
     @property
     def has_ended(self) -> bool:
         return self.summary is not None and self.summary.get("state") == "ended"
-
-
-class _Fetched(Struct):
-    """The stored form of what has been fetched from one snapshot."""
-
-    stamps: dict[str, str]
-    version: int = 1
 
 
 def site_of(settings: Settings) -> Site | None:
@@ -84,31 +75,8 @@ def save(note: Note) -> Note:
 
 def forget(note: Note) -> None:
     for state in files.state_folders():
-        for suffix in ("json", "fetched"):
-            with passed_over(OSError):
-                os.unlink(state / "via" / f"{note.key}.{suffix}")
-
-
-def fetched_from(snapshot: str) -> dict[str, str]:
-    """The stamps of the files that fetches from there have put on this machine."""
-    with passed_over(OSError, ValueError):
-        fetched: _Fetched = codec.decode((folder() / f"{snapshot}.fetched").read_bytes(), _Fetched)
-        return fetched.stamps
-    return {}
-
-
-def fetched_into(working_folder: str, snapshot: str) -> dict[str, set[str]]:
-    """The same for that snapshot and for all runs of that folder. A name has a stamp from each."""
-    stamps = defaultdict[str, set[str]](set)
-    for key in {snapshot, *(it.snapshot or it.key for it in load_all() if it.folder == working_folder)}:
-        for name, stamp in fetched_from(key).items():
-            stamps[name].add(stamp)
-    return stamps
-
-
-def note_fetched(snapshot: str, stamps: dict[str, str]) -> None:
-    if stamps:
-        files.write_private(folder() / f"{snapshot}.fetched", codec.line(_Fetched(fetched_from(snapshot) | stamps)))
+        with passed_over(OSError):
+            os.unlink(state / "via" / f"{note.key}.json")
 
 
 def forget_old() -> None:

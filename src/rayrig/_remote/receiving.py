@@ -6,7 +6,6 @@ only otherwise copies the project's latest. Either way rsync then brings just th
 """
 
 import functools
-import itertools
 import os
 import shutil
 import stat
@@ -61,7 +60,7 @@ def prepare(key: str, send: str, listing: Listing, ended: Collection[str]) -> tu
         links = _link_kept_paths(folder, listing)
         unchanged = {name: stamp for name, stamp in sent.items() if name in listing.entries} | links
         never_had = {name: before.entries.get(name, Entry(stat.S_IFREG)) for name in outdone}
-        received = replace(listing, entries=listing.entries | never_had, fetched={})
+        received = replace(listing, entries=listing.entries | never_had)
         files.write_private(snapshot / f"{send}.pending", codec.line(_Pending(received, unchanged, wanted)))
         (files.private_folder(store.project(listing.project) / "snapshots") / key).touch()
     except OSError as error:
@@ -185,7 +184,8 @@ def _make_way(
             # Both the cluster and the laptop have changed it. The newer one counts, and neither is lost.
             here = present[name]
             if entry.modified > here.st_mtime_ns + _ROUNDING:
-                _remove_with_bytecode(folder / name) if _is_fetched(name, here, listing) else _set_aside(folder, name)
+                _remove_bytecode(folder / name)
+                _set_aside(folder, name)
                 wanted.append(name)
             elif entry.modified < here.st_mtime_ns - _ROUNDING:  # otherwise the laptop's is a fetch of it
                 say(f"the cluster keeps its own {printable(name)}, which is newer than yours")
@@ -193,17 +193,8 @@ def _make_way(
     return wanted, outdone
 
 
-def _is_fetched(name: str, here: os.stat_result, listing: Listing) -> bool:
-    """Whether the laptop has had this very version, so that its edit builds on it."""
-    size, modified = map(int, listing.fetched.get(name, "-1 0").split())
-    return size == here.st_size and abs(modified - here.st_mtime_ns) <= _ROUNDING
-
-
 def _set_aside(folder: Path, name: str) -> None:
-    aside = next(
-        it for it in (f"{name}.~{number}~" for number in itertools.count(1)) if not os.path.lexists(folder / it)
-    )
-    (folder / name).rename(folder / aside)
+    aside = results.set_aside(folder, name)
     say(f"your {printable(name)} replaces one that the cluster has written, which is now {printable(aside)}")
 
 

@@ -4,7 +4,6 @@ import hashlib
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 from rayrig._base.errors import USAGE_STATUS, RayrigError
 from rayrig._base.log import passed_over
@@ -28,33 +27,26 @@ _RULES = contents.Rules(
 )
 
 
-class Choice(NamedTuple):
+def choose(folder: Path, settings: Settings) -> Listing:
     """What is to be sent of the working folder."""
-
-    listing: Listing
-    holds_back_results: bool  # there may be files here that the job replaces without having had them
-
-
-def choose(folder: Path, settings: Settings) -> Choice:
     fetch, kept = settings.fetch, _kept(folder, settings.keep)
     rules = _RULES.ignoring(folder, [*settings.ignore, *(f"/{it}" for it in kept)])
     try:
-        found, is_too_large = contents.of(folder, rules), False
+        found = contents.of(folder, rules)
     except contents.TooLargeError:
         if not fetch or any(patterns.names(it, "\1") for it in fetch):  # that is everything
             raise
         without_results = rules.ignoring(folder, [*settings.ignore, *(f"/{it}" for it in fetch)])
-        found, is_too_large = contents.of(folder, without_results), True
+        found = contents.of(folder, without_results)
         say("leaving behind what --fetch names, since the folder is too large with it")
     if local := [printable(it) for it in kept if (folder / it).is_file() or any((folder / it).glob("*"))]:
         say(f"leaving behind {listed(local)}, since --keep gives the job the host's own")
-    listing = Listing(
+    return Listing(
         project=f"{re.sub(r'[^A-Za-z0-9]+', '-', folder.name)[:40]}-{_digest(folder)}",
         folder_name=folder.name,
         entries={name: entry_of(it) for name, it in found.items()},
         kept=kept,
     )
-    return Choice(listing, is_too_large or bool(kept or settings.ignore or rules.by_git))
 
 
 def send(connection: Connection, folder: Path, request: Prepare) -> Place:

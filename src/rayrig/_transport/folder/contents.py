@@ -28,9 +28,13 @@ _SECRET = re.compile(
 )
 _OF_A_COPY = re.compile(r"(~|\.(bak|backup|old|orig|save|sw[op]|amltmp))$", re.IGNORECASE)  # as editors leave them
 _MAY_BE_A_KEY = (".pem", ".key")
+_MAY_BE_SETTINGS = re.compile(r"(pyproject|.*rayrig.*)\.toml")
 _MOST_FILES_COMPARED, _MOST_BYTES_COMPARED = 100_000, 32 * MIB  # a shared folder may hold a whole data set
 # The settings travel by themselves, and their file can hold the values of `env`.
-_NOT_NEEDED = re.compile(r"\.(git|hg|cache|mypy_cache|tox|ipynb_checkpoints)|__pycache__|node_modules|rayrig\.toml")
+_NOT_NEEDED = re.compile(
+    r"\.(git|hg|cache|mypy_cache|tox|ipynb_checkpoints)|__pycache__|node_modules|rayrig\.toml"
+    r"|.*\.~\d+~"  # what a fetch has set aside
+)
 
 
 class Rules(NamedTuple):
@@ -123,7 +127,10 @@ class _Walk:
             if why := self._why_left(entry, name, real):
                 self.left[why].append(name)
             elif (not rules.follows_links or os.path.isfile(entry)) if is_a_link else entry.is_file():
-                yield name, entry.stat(follow_symlinks=rules.follows_links)
+                try:
+                    yield name, entry.stat(follow_symlinks=rules.follows_links)
+                except FileNotFoundError:  # such as an editor's temporary file
+                    continue
             # A rule such as `data/` matches only what is inside, and that may be millions of files.
             elif is_a_folder and Path(entry).resolve() not in barred | {real} and not rules.is_ignored(f"{name}/\1"):
                 yield name, entry.stat()
@@ -140,21 +147,21 @@ class _Walk:
 
 
 def is_secret(path: _Entry, parent: Path, *, follows_links: bool) -> bool:
-    names = {path.name, original_name(path)}
+    names = {path.name, original := original_name(path)}
     if follows_links and path.is_symlink():
         names |= {*Path(os.path.realpath(path)).parts} - {*parent.parts}
-    is_a_key = path.name.lower().endswith(_MAY_BE_A_KEY) and b"PRIVATE KEY" in files.tail(Path(path), 1 << 16)
+    is_a_key = original.lower().endswith(_MAY_BE_A_KEY) and b"PRIVATE KEY" in files.tail(Path(path), 1 << 16)
     return is_a_key or any(map(_SECRET.fullmatch, names))
 
 
 def holds_env(path: _Entry) -> bool:
     """Settings can also be in pyproject.toml, or in a file of any name. An editor's copy is judged by its original."""
     name, named = original_name(path), os.environ.get("RAYRIG_SETTINGS")
-    if not (named or name == "pyproject.toml"):
+    if not (named or _MAY_BE_SETTINGS.fullmatch(name)):
         return False
     original = Path(path).parent / name
     is_named = bool(named) and os.path.realpath(original) == os.path.realpath(named or "")
-    return (is_named or name == "pyproject.toml") and original.exists() and sets_env(original)
+    return (is_named or bool(_MAY_BE_SETTINGS.fullmatch(name))) and original.exists() and sets_env(original)
 
 
 def original_name(path: _Entry) -> str:

@@ -6,32 +6,31 @@ import os
 import stat
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rayrig._base.errors import RayrigError
 from rayrig._base.say import say, warn
 from rayrig._base.text import printable
 from rayrig._base.units import count, listed
-from rayrig._transport.folder import patterns
-from rayrig._transport.folder.results import Results, Written, stamp_of
+from rayrig._transport.folder import contents, fetched, patterns
+from rayrig._transport.folder.results import Results, Written, set_aside, stamp_of
 
 STAGE = ".rayrig-fetch-"
 _NEWER = "yours is newer work, which the job never had; move it away to get the job's"
+_NOT_SENT = "yours may hold secrets and was not sent, so the job never had it; move it away to get the job's"
 Bring = Callable[[list[str], Path], None]  # copies the files of these names into that folder
 
 
 class Fetch:
     """Takes the results of one job from each place that has some. All that can come does, whatever else fails."""
 
-    def __init__(
-        self, folder: str, patterns: Sequence[str], sent_at: float, earlier: Mapping[str, set[str]] | None = None
-    ) -> None:
-        """`earlier` has the stamps of the files that earlier fetches have put here, which this one may replace."""
-        self._earlier, self.placed = earlier or {}, dict[str, str]()
+    def __init__(self, folder: str, patterns: Sequence[str], sent_at: float) -> None:
         self._folder, self._sent_at = Path(os.path.realpath(folder)), sent_at
+        self._earlier = fetched.unedited(self._folder) if patterns else {}
         self._is_asked_for, self._unmatched = bool(patterns), list(patterns)
-        self._fetched: set[str] = set()
+        self._fetched: dict[str, str] = {}  # the stamps of those that have come
+        self._set_aside: list[str] = []
         self._remarks: list[str] = []
         self.problems: list[str] = []
 
@@ -56,6 +55,8 @@ class Fetch:
             say(f"fetched {count(len(names), 'file')} into {printable(str(self._folder))}: {listed(names, 4)}")
         elif self._is_asked_for and not self.problems:
             say("there is nothing new to fetch")
+        if names := [*map(printable, sorted(self._set_aside))]:
+            say(f"what was here under the same name, and had not been sent, is now {listed(names, 4)}")
         for remark in self._remarks:
             say(remark)
         if self.problems:
@@ -81,16 +82,22 @@ class Fetch:
                 elif why_not := self._place(it, Path(stage)):
                     left["another host has a different one" if it.name in self._fetched else why_not].append(it.name)
                 else:
-                    self._fetched.add(it.name)
+                    self._fetched[it.name] = stamp_of((folder / it.name).lstat())
+        fetched.note(folder, self._fetched)
         return left
 
     def _place(self, written: Written, stage: Path) -> str | None:
         path, sent_at = self._folder / written.name, self._sent_at
         is_from_before = written.name not in self._fetched and os.path.lexists(path)
-        if is_from_before and stamp_of(path.lstat()) in self._earlier.get(written.name, ()):
+        if is_from_before and stamp_of(path.lstat()) == self._earlier.get(written.name):
             written, sent_at = written._replace(was_sent=True, sent_as=None), math.inf
-        if not (why_not := place(written, stage, self._folder, sent_at)):
-            self.placed[written.name] = stamp_of(path.lstat())
+        why_not = place(written, stage, self._folder, sent_at)
+        if why_not == _NOT_SENT and is_from_before and not _is_a_secret(self._folder, written.name):
+            try:
+                self._set_aside.append(set_aside(self._folder, written.name))
+            except OSError as error:
+                return error.strerror
+            return place(written, stage, self._folder, sent_at)
         return why_not
 
 
@@ -138,4 +145,9 @@ def _why_kept(ours: os.stat_result, written: Written, sent_at: float) -> str | N
         return None if written.sent_as.is_still(ours) else _NEWER
     if ours.st_ctime > sent_at or ours.st_mtime > max(sent_at, written.modified):
         return _NEWER
-    return None if written.was_sent else "yours was not sent, so the job never had it; move it away to get the job's"
+    return None if written.was_sent else _NOT_SENT
+
+
+def _is_a_secret(folder: Path, name: str) -> bool:
+    paths = (folder / it for it in (Path(name), *Path(name).parents[:-1]))
+    return any(contents.is_secret(it, it.parent, follows_links=False) or contents.holds_env(it) for it in paths)

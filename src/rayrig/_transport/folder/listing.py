@@ -36,7 +36,6 @@ class Listing(Struct, frozen=True, kw_only=True):
     folder_name: str
     entries: dict[str, Entry]
     kept: tuple[str, ...] = ()  # the paths of --keep, with a slash after each folder
-    fetched: dict[str, str] = {}  # the stamps of the files that the laptop has had from the cluster that this is for
 
 
 def entry_of(status: os.stat_result) -> Entry:

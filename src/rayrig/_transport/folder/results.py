@@ -139,3 +139,11 @@ def is_a_leaf(folder: Path, name: str, entry: os.stat_result) -> bool:
 
 def stamp_of(entry: os.stat_result) -> str:
     return f"{entry.st_size} {entry.st_mtime_ns}"
+
+
+def set_aside(folder: Path, name: str) -> str:
+    """Rename a file as `cp --backup=numbered` does, and return its new name."""
+    numbered = (f"{name}.~{number}~" for number in itertools.count(1))
+    aside = next(it for it in numbered if not os.path.lexists(folder / it))
+    (folder / name).rename(folder / aside)
+    return aside
