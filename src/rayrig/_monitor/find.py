@@ -9,7 +9,7 @@ from rayrig._monitor.run_status import RunStatus, look_at
 from rayrig._providers import schedulers
 from rayrig._ray.hooks import this_node
 from rayrig._run import records
-from rayrig._run.record import ClusterRecord
+from rayrig._run.record import HANDED_ON, ClusterRecord
 from rayrig._transport.tcp.control import OtherReleaseError
 
 
@@ -110,8 +110,6 @@ def _resumed(holder: ClusterRecord, record: ClusterRecord) -> ClusterRecord:
         holder = holder.requeued(attempt, scheduler.killed_for(holder.route) if scheduler else None)
     elif record.number > holder.number and record.earlier:  # its launcher has begun another attempt
         holder = replace(holder, number=record.number, earlier=record.earlier)
-    kept = {
-        it: getattr(holder, it) for it in ("id", "created_at", "attempt", "number", "earlier", "gpus", "logs", "files")
-    }
+    kept = {it: getattr(holder, it) for it in (*HANDED_ON, "attempt", "number", "earlier")}
     kept["settings"] = holder.settings or record.settings  # a job is not told those that only its submission needs
     return replace(record, **kept, route=replace(record.route, launcher=holder.route.launcher))

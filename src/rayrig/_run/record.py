@@ -14,6 +14,8 @@ from rayrig._run.outcome import CUT_SHORT, Outcome, Reason
 
 RECORD_VERSION = 1  # a new field has a default, so that older records still open
 MOST_FRUITLESS = 3
+# The fields that a new head takes over from the stored record, since its job cannot know them.
+HANDED_ON = ("id", "created_at", "gpus", "logs", "files", "fruitless", "hours")
 State = Literal["queued", "starting", "running", "ended"]
 
 
@@ -162,9 +164,10 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
                 "failure": outcome.failure,
                 "ended_at": time.time(),
             }
-        return replace(
-            self, state="ended", contact=None, supervisor=None, route=self.route.without_secrets, **known | fields
-        )
+        known |= fields
+        if known["reason"] == "finished":  # what a scheduler does to the job afterwards cannot undo that
+            known["is_provisional"] = False
+        return replace(self, state="ended", contact=None, supervisor=None, route=self.route.without_secrets, **known)
 
     def as_told(self, by_head: "ClusterRecord") -> "ClusterRecord":
         """From a head that keeps its own record elsewhere, and may not know how we came by the job."""
@@ -178,24 +181,24 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
         """
         silent: Reason = killed_for or ("node-lost" if self.state == "running" else "unknown")
         reason: Reason = "preempted" if self.reason == "cancelled" else self.reason or silent
-        kept: tuple[str, ...] = (
-            "id",
+        kept = (
             "name",
             "provider",
-            "created_at",
             "command",
             "fingerprint",
             "folder",
             "commit",
             "settings",
+            "account",
+            "route",
+            "joins",
         )
-        kept += ("fruitless", "hours", "account")
         return ClusterRecord(
             state="queued",
             attempt=attempt,
             number=self.number + self.has_begun,
             earlier=replace(self, reason=reason).attempts if self.has_begun else self.earlier,
-            **{name: getattr(self, name) for name in (*kept, "route", "joins", "restarts", "gpus", "logs", "files")},
+            **{name: getattr(self, name) for name in (*kept, "restarts", *HANDED_ON)},
         )
 
     def run_again(self, last: Outcome | None, gpu_hours: float | None) -> "ClusterRecord":

@@ -102,6 +102,11 @@ class Accounting:
         self._stage, self._hung = "between_attempts", set()
         self._write_end(outcome)
 
+    def note_waiting(self, gpus: int) -> None:
+        """If the cluster has never come up, these GPUs were held all the time that it tried to."""
+        if not self._status:
+            self._lost["starting"] = self._total.held = gpus * (steady_time() - self._started_at)
+
     def note_hung(self, gpus: Iterable[tuple[str, int, float]]) -> None:
         """These GPUs are in a hang, each for that many seconds so far. So the work counted for them was none."""
         if self._stage:

@@ -56,7 +56,10 @@ class Requeues:
             await self._scheduler_client.call(calls.AllowRequeue(True))
 
     async def _may_be_marked(self) -> bool:
-        """The mark outlasts other requeues, and nobody can read it."""
+        """Whether Slurm may have marked the job as preempted. That outlasts a requeue, and no command shows it.
+
+        In the user's own script a present preemption does not count, since the rest of the script needs that requeue.
+        """
         if self._is_submitted:
             return self._clock.is_preempted or self._has_been_requeued
         async with self._allowing:  # a quick command ends before that is done

@@ -129,6 +129,8 @@ class Head(Role):
                 self._node.tell_of_shortages()
             self._node.ray.kill()
             self._node.kernels.begin_last_save()
+        met = (it.join for it in self._members.present.values())
+        self._accounting.note_waiting(len({(it.host, gpu) for it in met for gpu in it.gpus[: self._settings.gpus]}))
         if hours := self._accounting.close(outcome):
             agent.console.say(hours)
         self._note_hours()
@@ -159,6 +161,8 @@ class Head(Role):
         actions = self._policy.decide(event, now)
         if entry := journal.entry_of(event, actions, now, has_moved_on=self._policy.phase != phase):
             self._recorder.log(entry)
+        if isinstance(event, events.Lost):
+            self._progress.ranks.hear(event.member.name, ())
         for action in actions:
             self._apply(action)
 
@@ -256,6 +260,7 @@ class Head(Role):
         if self._settings.restarts and not self._has_got_somewhere and self._progress.has_got_somewhere:
             self._has_got_somewhere = True
             self._decide(events.GotSomewhere())
+            self._recorder.note(fruitless=self._policy.fruitless)
 
     def _note_hours(self) -> None:
         hours = (self._earlier_hours or Hours()).plus(self._accounting.hours())

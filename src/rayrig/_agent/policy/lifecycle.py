@@ -84,7 +84,7 @@ class Policy:
         self._last_outcome: Outcome | None = None  # of the attempt that is being judged or replaced
         self._unanswered: set[Member] = set()  # in the health check
         self.fruitless = spec.record.fruitless if spec.record else 0  # attempts in a row
-        self._fruitless_until = -math.inf  # a loss before then adds to those; at minus infinity, nothing does
+        self._fruitless_until = -math.inf  # a loss before then adds to those; progress sets it to minus infinity
         self._remarks = Counter[str]()
         self._has_a_queue = bool(spec.placement.scheduler_client)
 
@@ -180,7 +180,7 @@ class Policy:
             case events.Reconfigured(config) if self.phase == Phase.RUN:
                 yield from self._change_config(Reconfigure(config), now)
             case events.CommandEnded(outcome) if self.phase in (Phase.RUN, Phase.RECONFIGURE):
-                outcome = self._impossible.explain(outcome, now)
+                outcome = outcome if self._excuse(now) else self._impossible.explain(outcome, now)
                 yield from self._judge(self.clock.explain(outcome, now, was_stopped=False), now)
             case events.StacksShown(outcome) if self.phase in (Phase.RUN, Phase.RECONFIGURE):
                 yield from self._cut_short(outcome, now)
@@ -199,7 +199,7 @@ class Policy:
                 self._has_a_queue &= event.is_a_batch_job
                 self.clock.hear(event)
             case events.GotSomewhere():
-                self._fruitless_until = -math.inf
+                self.fruitless, self._fruitless_until = 0, -math.inf
             case events.Tick(progress):
                 yield from self._on_tick(progress, now)
             case _:
@@ -514,14 +514,19 @@ class Policy:
         outcome = self._outcome_for(failure)
         yield from self._cut_short(outcome, now) if outcome.reason == "node-lost" else [outcome]
 
+    def _excuse(self, now: float) -> Failure | None:
+        """The loss for which a command that fails just now would run again."""
+        loss = self._last_loss
+        return loss[0] if loss and self.may_run_again and now - loss[1] < _AFTERMATH_SECONDS else None
+
     def _judge(self, outcome: Outcome, now: float) -> Iterator[Action]:
         """A command often hears of a node's death before we do, and fails of it."""
         if outcome.reason in CUT_SHORT:
             yield from self._cut_short(outcome, now)
         elif outcome.reason != "failed" or not self.may_run_again:
             yield outcome
-        elif self._last_loss and now - self._last_loss[1] < _AFTERMATH_SECONDS:
-            yield from self._end_for(self._last_loss[0], now)
+        elif loss := self._excuse(now):
+            yield from self._end_for(loss, now)
         else:
             self._enter(Phase.JUDGE, now, at_least=_NEWS_SECONDS, at_most=ANSWER_SECONDS)
             self.clock.stop_running()

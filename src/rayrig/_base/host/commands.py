@@ -1,5 +1,6 @@
 """Running a scheduler's commands, with a deadline, and errors in its own words."""
 
+import errno
 import re
 import subprocess
 import time
@@ -11,6 +12,7 @@ from rayrig._base.log import passed_over
 PATIENCE_SECONDS = 1800  # for a scheduler that is away, as while its controller restarts
 _ANSWER_SECONDS = 60
 _PAUSE_SECONDS = 5
+_SHORTAGES = (errno.EAGAIN, errno.ENOMEM, errno.EMFILE, errno.ENFILE)  # which a busy login node has for a moment
 # How Slurm's commands say that their controller has not answered.
 _SILENCE = re.compile(
     r"Unable to contact slurm controller|Socket timed out on send/recv|Zero Bytes were transmitted or received"
@@ -37,6 +39,9 @@ def run(
         raise RayrigError(f"there is no {argv[0]} command here", "Run this on the cluster's login node.") from None
     except subprocess.TimeoutExpired:
         raise NoAnswerError(f"{argv[0]} did not answer within {seconds:g} s") from None
+    except OSError as error:
+        kind = NoAnswerError if error.errno in _SHORTAGES else RayrigError
+        raise kind(f"cannot run {argv[0]}: {error.strerror}") from None
     if done.returncode:
         kind = NoAnswerError if _SILENCE.search(done.stderr) else RayrigError
         raise kind(f"{argv[0]} failed: {done.stderr.strip().replace(f'{argv[0]}: error: ', '')}")
