@@ -5,14 +5,16 @@ from msgspec.structs import replace
 from support.world import FAILURE
 
 from rayrig._base.model.placement import Placement
+from rayrig._base.model.status import Hours
 from rayrig._base.settings import Settings
 from rayrig._launchers import here
 from rayrig._monitor.find import claim
-from rayrig._run import records
+from rayrig._run import records, verdict
 from rayrig._run.agent_spec import AgentSpec
+from rayrig._run.job import JobState
 from rayrig._run.launch import Launch
 from rayrig._run.outcome import Outcome
-from rayrig._run.record import ClusterRecord
+from rayrig._run.record import Attempt, ClusterRecord
 
 
 def test_a_requeue_counts_as_an_attempt_only_if_there_was_one():
@@ -50,6 +52,19 @@ def test_restarts_run_out_though_the_state_folder_is_full(monkeypatch):
     monkeypatch.setattr(records, "save", refuse)
     later = (claim(replace(first, state="starting", attempt=requeues), must_be_stored=False) for requeues in (1, 2, 3))
     assert [it.number for it in later] == [2, 3, 4]
+
+
+def test_a_requeued_head_goes_on_with_the_hours_and_the_fruitless_attempts():
+    fresh = ClusterRecord(id="a", name="x", state="running", provider="slurm", created_at=0, started_at=1)
+    claim(replace(fresh, fruitless=2, hours=Hours(held=100)), must_be_stored=True)
+    later = claim(replace(fresh, state="starting", attempt=1), must_be_stored=True)
+    assert (later.fruitless, later.hours) == (2, Hours(held=100))
+
+
+def test_a_time_limit_after_the_command_has_finished_changes_nothing():
+    running = ClusterRecord(name="x", state="running", provider="slurm", created_at=0, restarts=2)
+    finished = running.ended(Outcome(0, "finished"), is_provisional=True)
+    assert verdict.settled(finished, JobState("over", outcome=Attempt(reason="time-limit"))).reason == "finished"
 
 
 def run_in_a_script(monkeypatch, requeues, reason, *command, seed="", **options):

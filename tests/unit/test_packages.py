@@ -121,13 +121,19 @@ def test_a_hosts_copy_goes_with_its_last_user(module):
     assert not os.path.exists(inside(script, where))
 
 
-def test_a_local_wheel_counts_as_content():
-    Path("r.txt").write_text("./own-1-py3-none-any.whl")
-    digests = set()
-    for text in ("one", "two"):
-        Path("own-1-py3-none-any.whl").write_text(text)
-        digests.add(requirements.digest(Path("r.txt")))
-    assert len(digests) == 2
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("./own-1-py3-none-any.whl", "own-1-py3-none-any.whl"),
+        ("--find-links wheels", "wheels/own-1-py3-none-any.whl"),
+        ("-e libs/own", "libs/own/pyproject.toml"),
+        ("libs/own[extra]", "libs/own/setup.py"),
+        ("-e .", "deps.txt"),
+    ],
+)
+def test_what_a_local_path_installs_counts_as_content(line, file):
+    write(Path.cwd(), {"r.txt": line, "pyproject.toml": 'dependencies = { file = "deps.txt" }'})
+    assert len({requirements.digest(write(Path.cwd(), {file: text}) / "r.txt") for text in ("one", "two")}) == 2
 
 
 def test_azure_gets_the_same_file_as_lines_for_its_image():

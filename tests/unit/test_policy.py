@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.world import NEVER, TIMEOUT, TIMES, World, play, steps
+from support.world import FAILURE, NEVER, TIMEOUT, TIMES, World, play, steps
 
 from rayrig._agent.policy import events, watchdogs
 from rayrig._base.model.node import Demand, Pending
@@ -79,6 +79,16 @@ def test_a_blocked_command_ends_with_one_error_and_one_that_is_not_gets_one_warn
     assert (blocked.outcome.status, blocked.outcome.reason, blocked.all(events.Say)) == (125, "stalled", [])
     assert "9 GPUs, which can never run: the largest node has 8" in blocked.outcome.failure.cause
     assert (free.outcome, len(free.all(events.Say))) == (None, 1)
+
+
+def test_a_request_that_a_lost_node_has_made_impossible_is_followed_by_a_restart():
+    world = World(2, restarts=1, min_nodes=1).bring_up()
+    world.tell(events.Lost(world.policy.members.employed[1], FAILURE))
+    for _ in range(watchdogs.STUCK_FOR + 1):
+        world.now += 1
+        world.tell(Demand(pending=(NEVER,), stuck={world.spec.id: NEVER}))
+    world.end_command(1)
+    assert world.all(events.Refuse) and [it.outcome.reason for it in world.all(events.StopAttempt)] == ["node-lost"]
 
 
 def test_a_program_that_is_blocked_only_for_moments_goes_on():

@@ -4,6 +4,7 @@ The store, the follower, `down` and the decision are the product's own. The proc
 """
 
 import asyncio
+import errno
 import itertools
 import socket
 import time
@@ -17,6 +18,7 @@ from support.world import TIMES
 
 from rayrig._agent import standby
 from rayrig._base.errors import NoAnswerError, RayrigError
+from rayrig._base.host import commands
 from rayrig._base.host.steady import steady_time
 from rayrig._base.model.placement import Placement
 from rayrig._base.settings import Settings
@@ -270,3 +272,12 @@ def test_setting_the_hosts_clock_moves_no_limit(monkeypatch):
     before = steady_time()
     monkeypatch.setattr(time, "time", lambda: before + 3600)
     assert before <= steady_time() < time.time()
+
+
+def test_a_login_node_that_cannot_fork_just_now_has_given_no_answer(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EAGAIN, "Resource temporarily unavailable")
+
+    monkeypatch.setattr(commands.subprocess, "run", refuse)
+    with pytest.raises(NoAnswerError, match="cannot run squeue"):
+        commands.run(["squeue"])

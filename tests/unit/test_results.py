@@ -1,5 +1,6 @@
 """Which of a job's files are its results, where they may be placed, and how long they are kept."""
 
+import io
 import math
 import os
 import time
@@ -10,7 +11,7 @@ from support.folders import read, sent_here, write
 from support.running import until
 
 from rayrig._remote import snapshots
-from rayrig._transport.folder import fetching, patterns, results
+from rayrig._transport.folder import archive, fetching, patterns, results
 from rayrig._transport.folder.results import Written
 
 KEY = "1" * 16
@@ -106,3 +107,16 @@ def test_snapshots_are_kept_by_their_rule_and_results_for_good(snapshot, monkeyp
     assert [name for name, it in folders.items() if not it.exists()] == ["unchanged"]
     assert snapshots.results_of(keys["unchanged"], ["*.pt"])[1] == results.Results(unmatched=["*.pt"])
     assert "the results of 1 job from over 30 days ago" in capfd.readouterr().err
+
+
+def test_a_file_that_is_saved_anew_as_it_travels_holds_up_no_other(tmp_path):
+    class Stream(io.BytesIO):
+        def write(self, data):
+            os.truncate(folder / "a", 0)
+            return super().write(data)
+
+    folder = write(tmp_path / "there", {"a": "x" * (1 << 20), "b": "whole"})
+    archive.pack([folder], ["a", "b"], stream := Stream())
+    (here := tmp_path / "here").mkdir()
+    archive.unpack(io.BytesIO(stream.getvalue()), ["a", "b"], here)
+    assert read(here) == {"b": "whole"}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from support.folders import read, sent_here, write
 
 from rayrig._base.settings import Settings
-from rayrig._remote import sending, snapshots, store
+from rayrig._remote import receiving, sending, snapshots, store
 from rayrig._transport.folder import listing
 from rayrig._transport.folder.fetching import Fetch
 
@@ -111,7 +111,8 @@ def test_a_clusters_folder_follows_the_laptop_and_loses_nothing_of_its_own(proje
     assert sent_here(project, key(1)) == folder
     own = {"events": "1", "theirs.ipynb": "saved", "ours.ipynb.~1~": "saved"}
     assert read(folder) == read(project) | own and capfd.readouterr().err.count(".ipynb") == 3
-    assert {it.name for it in snapshots.results_of(key(1), ["."])[1].written} == own.keys()
+    assert {it.name for it in snapshots.results_of(key(1), ["."])[1].written} == {"events", "theirs.ipynb"}
+    assert [it.name for it in snapshots.results_of(key(1), ["*.~1~"])[1].written] == ["ours.ipynb.~1~"]
 
 
 def fetch_into(project, folder):
@@ -144,6 +145,33 @@ def test_a_clusters_result_is_kept_though_it_was_fetched_before_another_replaced
     fetch_into(project, folder)
     os.utime(write(project, {"model": "of another run"}) / "model", (2**32, 2**32))
     assert read(sent_here(project, key(1)))["model.~1~"] == "the cluster's"
+
+
+def test_what_replaces_the_link_to_a_kept_path_is_kept(project):
+    keep = ("last.pt", "out")
+    folder = write(sent_here(project, key(1), keep=keep), {"last.pt": "1", "out/old": "1"})
+    (folder / "out").unlink()
+    (write(folder, {"part": "100", "out/new": "100"}) / "part").replace(folder / "last.pt")
+    folder = sent_here(project, key(2), [key(1)], keep=keep)
+    assert ((folder / "last.pt").read_text(), os.listdir(folder / "out")) == ("100", ["new"])
+    assert read(snapshots.kept_folder(key(2)))["out.~1~/old"] == "1"
+
+
+def test_a_file_of_an_interrupted_send_goes_when_the_laptops_does(project):
+    folder = sent_here(project, key(1))
+    receiving.prepare(key(1), "interrupted", sending.choose(write(project, {"util.py": "old"}), Settings()), ())
+    shutil.copy2(project / "util.py", folder)
+    (project / "util.py").unlink()
+    assert "util.py" not in read(sent_here(project, key(1)))
+
+
+def test_each_clone_has_its_own_ignored_files_and_a_flag_may_have_exceptions(tmp_path):
+    names = {".gitignore": "token", "token": "", "sub/.gitignore": "key\nbuilt", "sub/key": "", "sub/built": ""}
+    folder = write(tmp_path / "home/p", names | {"data/small": "", "data/large": ""})
+    for clone in (write(folder.parent, {".gitignore": "*"}), folder / "sub"):
+        subprocess.run(["git", "init", "--quiet", clone], check=True)
+    sent = sending.choose(folder, Settings(ignore=(".gitignore", "data/*", "!data/small", "!sub/built"))).entries
+    assert sorted(sent) == ["data", "data/small", "sub", "sub/built"]
 
 
 def test_kept_paths_last_and_are_shared(project, capfd):

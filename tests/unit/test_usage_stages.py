@@ -66,3 +66,9 @@ def test_usage_puts_the_worst_waste_first_and_takes_nothing_unknown_for_waste():
     assert groups == [("b", 1, 20, 18), ("a", 2, 105, 5), ("c", 1, 30, 1), (None, 1, 500, 0)]
     assert dict(totals.by("name", runs, 0, 300))["big"].gpu_hours.held == 110
     assert not totals.by("name", runs, 201, 300)
+
+
+def test_a_cluster_that_never_came_up_has_held_its_gpus(monkeypatch):
+    monkeypatch.setattr(accounting, "steady_time", lambda: START + HOUR / 2)
+    (account := accounting.Accounting("run", START)).note_waiting(8)
+    assert (account.held_in_attempt, account.hours().starting) == (4, 4)

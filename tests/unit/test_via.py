@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -25,7 +26,7 @@ from rayrig._base.host import peers
 from rayrig._base.settings import Settings, resolve
 from rayrig._monitor.run_status import RunStatus
 from rayrig._monitor.summary import summary
-from rayrig._remote import banner_filter, messages, notes, receiving, rsync, sending
+from rayrig._remote import banner_filter, job, messages, notes, receiving, rsync, sending
 from rayrig._remote.connection import connected
 from rayrig._remote.fetching import fetch
 from rayrig._remote.hosts import Hosts
@@ -308,6 +309,21 @@ def test_a_fetch_replaces_all_that_was_fetched_from_another_run(far):
     for name in "yxy":
         assert command("fetch", name, "out").returncode == 0
         assert read(Path("out")) == {"config": f"{name}\n", "weights": f"{name}\n"}
+
+
+def test_reading_an_earlier_runs_log_replaces_no_later_result(far):
+    with_a_slurm_that_fails_each_job(far)
+    for name in "xy":
+        write(far, {"slurm/sbatch": f"#!/bin/sh\necho {name} >out; echo 7"})
+        assert command("run", *ON_SLURM, f"--name={name}", "--fetch=out", "--", "job").returncode == 3
+    assert (command("logs", "-f", "x").returncode, read(Path.cwd())) == (3, {"out": "y\n"})
+
+
+def test_an_exec_that_names_no_cluster_has_the_files_of_the_one_that_runs(far, monkeypatch):
+    ups = [notes.save(note(key=it * 16, name=it, ignore=(it,))) for it in "ab"]
+    told = messages.Runs({"a" * 16: {"state": "running"}, "b" * 16: {"state": "ended"}})
+    monkeypatch.setattr(job, "ask", lambda *_: told)
+    assert job._note_of(SimpleNamespace(site=ups[0].site), None).ignore == ("a",)
 
 
 def test_the_snapshot_of_a_refused_run_is_taken_over_and_can_be_cleaned(far):

@@ -16,6 +16,9 @@ USUAL_NAMES = ("uv.lock", "requirements.txt", "environment.yml", "environment.ya
 _LARGEST = 32 * MIB
 _INCLUDED = re.compile(r"\s*(?:- +)?(?:-[rc]|--(?:requirement|constraint))[ =]*(\S+)")
 _LOCAL = re.compile(r"""(?:^|[\s"'=:])(\.{0,2}/[^\s"'\[]*|\.(?![^\s\[])|[^\s"':]+\.(?:whl|tar\.gz))""")
+_FIRST_ARGUMENT = re.compile(r"""^(?:- +)?(?:-[\w-]+[ =]+)?["']?([\w.][^\s"'\[]*)""")  # as in `-e libs/own`
+_FINDS_LINKS = re.compile(r"(?:- +)?(?:-f|--find-links)\b")
+_LISTS = re.compile(r"[\w./-]+\.(?:txt|in)\b")  # from which a project may read its dependencies
 
 
 def kind_of(path: Path) -> Kind:
@@ -55,11 +58,24 @@ def digest(path: Path) -> str:
     whole = hashlib.sha256()
     for source, line in lines_of(path):
         whole.update(f"{line}\n".encode())
-        for local in (folder / it for it in _LOCAL.findall(line) for folder in (Path.cwd(), source.parent)):
-            for file in (local, *(local / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))):
-                whole.update(file.read_bytes() if os.path.isfile(file) else b"")
+        for name in (*_LOCAL.findall(line), *_FIRST_ARGUMENT.findall(line)):
+            for folder in (Path.cwd(), source.parent):
+                for file in _inputs(folder / name, is_an_index=bool(_FINDS_LINKS.match(line))):
+                    whole.update(file.read_bytes())
     if path.name == "pyproject.toml" or (path.name == "uv.lock" and path.with_name("pyproject.toml").exists()):
         whole.update(
             re.sub(r"(?ms)^\[tool\.rayrig.*?(?=^\[|\Z)", "", text_of(path.with_name("pyproject.toml"))).encode()
         )
     return whole.hexdigest()
+
+
+def _inputs(local: Path, *, is_an_index: bool) -> Iterator[Path]:
+    """The files that decide what a local path installs: a wheel, a folder of wheels, or a project's dependencies."""
+    if not os.path.isdir(local):
+        found = [local]
+    elif is_an_index:
+        found = sorted([*local.glob("*.whl"), *local.glob("*.tar.gz")])
+    else:
+        found = [it for it in map(local.joinpath, ("pyproject.toml", "setup.py", "setup.cfg")) if os.path.isfile(it)]
+        found += [local / name for it in found for name in _LISTS.findall(text_of(it))]
+    return filter(os.path.isfile, found)

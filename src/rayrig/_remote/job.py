@@ -110,7 +110,8 @@ def follow(connection: Connection, name: str | None) -> int:
         session.wait(_ENDING_SECONDS)
     status = 1 if seen.record.exit_status is None else seen.record.exit_status
     if note := next((it for it in notes.load_all() if it.key == seen.record.id), None):
-        return _after_fetching(connection, notes.save(replace(note, summary=seen.summary)), status)
+        note = notes.save(replace(note, summary=seen.summary))
+        return status if note.is_fetched else _after_fetching(connection, note, status)
     return status
 
 
@@ -141,13 +142,22 @@ def _sent_to_a_cluster(
 ) -> tuple[Note, messages.Exec]:
     """What `up` was told to fetch, keep and ignore holds for the cluster's commands too."""
     settings = launch.settings
-    for up in notes.load_all():
-        if (up.site.host, up.name, up.folder) == (connection.site.host, cluster, os.getcwd()) and not up.has_ended:
-            fetch = settings.fetch or tuple(map(patterns.optional, up.fetch))
-            settings = dataclasses.replace(settings, fetch=fetch, keep=up.keep, ignore=(*up.ignore, *settings.ignore))
+    if up := _note_of(connection, cluster):
+        fetch = settings.fetch or tuple(map(patterns.optional, up.fetch))
+        settings = dataclasses.replace(settings, fetch=fetch, keep=up.keep, ignore=(*up.ignore, *settings.ignore))
     launch, listing = replace(launch, settings=settings), sending.choose(Path.cwd(), settings)
     note, place = _sent(connection, launch, messages.Prepare(launch.id, listing, True, cluster))
     return replace(note, snapshot=place.key), messages.Exec(launch.encode(), cluster, place.key, node=node)
+
+
+def _note_of(connection: Connection, cluster: str | None) -> Note | None:
+    """That of the cluster, if this folder has started it. Without a name it is the only one that runs there."""
+    ours = (it for it in notes.load_all() if (it.site.host, it.folder) == (connection.site.host, os.getcwd()))
+    living = [it for it in ours if cluster in (None, it.name) and not (it.has_ended or it.is_exec)]
+    if len(living) > 1:  # some may have ended since we last heard
+        told = ask(connection, messages.Look([it.key for it in living]), messages.Runs).summaries
+        living = [it for it in living if it.key in told and not replace(it, summary=told[it.key]).has_ended]
+    return living[-1] if living else None
 
 
 def _with_requirements_inside(settings: Settings, listing: Listing) -> Settings:
@@ -238,6 +248,8 @@ def _after_fetching(connection: Connection, note: Note, status: int) -> int:
             return status
         again = f"\n`rayrig fetch {note.name} PATH` brings files later." * bool(note.summary)
         raise RayrigError(f"the job has ended with status {status}, but {error}{again}", status=status or 1) from None
+    if note.fetch and note.has_ended:
+        notes.save(replace(note, is_fetched=True))
     return status
 
 

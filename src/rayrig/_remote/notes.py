@@ -40,6 +40,7 @@ class Note(Struct, frozen=True, kw_only=True):
     keep: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     snapshot: str | None = None  # its key, if the run is in the folder of a cluster
+    is_fetched: bool = False  # after its end, so reading its log must not replace the results of later runs
     is_exec: bool = False
     summary: dict[str, Any] | None = None  # the login host's last word
 

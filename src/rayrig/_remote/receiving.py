@@ -9,7 +9,7 @@ import functools
 import os
 import shutil
 import stat
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from rayrig._base.host import files
 from rayrig._base.log import passed_over
 from rayrig._base.say import say
 from rayrig._base.text import printable
-from rayrig._remote import snapshots, store
+from rayrig._remote import kept, snapshots, store
 from rayrig._remote.messages import NO_ROOM
 from rayrig._run.records import locked
 from rayrig._transport.folder import results
@@ -48,8 +48,11 @@ def prepare(key: str, send: str, listing: Listing, ended: Collection[str]) -> tu
     folder = snapshot / store.WORK / (listing.folder_name or store.WORK)
     present: Present
     try:
+        for over in (it for it in reversed(earlier) if it.name in ended):
+            kept.take_back(over, listing)
         if before := store.listing_of(snapshot):
-            sent, present = results.sent_to(snapshot), dict(results.entries(folder))
+            present = dict(results.entries(folder))
+            sent: results.Stamps = {**results.sent_to(snapshot), **dict(_arrived_unnoted(snapshot, present))}
         else:
             files.private_folder(snapshot)
             taken = (_take_over(it, snapshot) for it in earlier if it.name in ended)
@@ -57,7 +60,7 @@ def prepare(key: str, send: str, listing: Listing, ended: Collection[str]) -> tu
         wanted, outdone = _make_way(folder, before, listing, sent, present)
         for name in (it for it in wanted if listing.entries[it].size >= snapshots.LARGE):
             _seed(folder / name, listing.entries[name], [it / folder.relative_to(snapshot) / name for it in earlier])
-        links = _link_kept_paths(folder, listing)
+        links = kept.link(folder, listing)
         unchanged = {name: stamp for name, stamp in sent.items() if name in listing.entries} | links
         never_had = {name: before.entries.get(name, Entry(stat.S_IFREG)) for name in outdone}
         received = replace(listing, entries=listing.entries | never_had)
@@ -87,6 +90,17 @@ def discard(key: str) -> None:
     """Remove a snapshot that no job has had."""
     if not ((snapshot := store.snapshot(key)) / results.SENT).exists():
         store.remove(snapshot)
+
+
+def _arrived_unnoted(snapshot: Path, present: Present) -> Iterator[tuple[str, str]]:
+    """The stamps of files that an interrupted send has brought. They must not count as the cluster's own work."""
+    for note in snapshot.glob("*.pending"):
+        with passed_over(OSError, ValueError):
+            pending: _Pending = codec.decode(note.read_bytes(), _Pending)
+            for name in present.keys() & pending.wanted:
+                here, entry = present[name], pending.listing.entries[name]
+                if (here.st_size, here.st_mtime_ns // 10**9) == (entry.size, entry.modified // 10**9):
+                    yield name, results.stamp_of(here)
 
 
 def _take_over(old: Path, new: Path) -> tuple[Listing, results.Stamps, Present] | None:
@@ -228,17 +242,3 @@ def _seed(path: Path, entry: Entry, candidates: list[Path]) -> None:
             if candidate.lstat().st_size == entry.size:
                 shutil.copy2(candidate, path)
                 return
-
-
-def _link_kept_paths(folder: Path, listing: Listing) -> dict[str, str]:
-    """Returns the stamps of the links."""
-    stamps = {}
-    for name in listing.kept:
-        link, target = folder / name, store.project(listing.project) / "kept" / name
-        files.make_private_folders(target if name.endswith("/") and not target.is_file() else target.parent)
-        link.parent.mkdir(parents=True, exist_ok=True)
-        if not os.path.lexists(link):
-            link.symlink_to(target)
-        if link.is_symlink():
-            stamps[name.rstrip("/")] = results.stamp_of(link.lstat())
-    return stamps

@@ -30,13 +30,13 @@ _RULES = contents.Rules(
 def choose(folder: Path, settings: Settings) -> Listing:
     """What is to be sent of the working folder."""
     fetch, kept = settings.fetch, _kept(folder, settings.keep)
-    rules = _RULES.ignoring(folder, [*settings.ignore, *(f"/{it}" for it in kept)])
+    rules = _RULES.ignoring([*settings.ignore, *(f"/{it}" for it in kept)])
     try:
         found = contents.of(folder, rules)
     except contents.TooLargeError:
-        if not fetch or any(patterns.names(it, "\1") for it in fetch):  # that is everything
+        if not fetch or any(patterns.names(it, patterns.ANY_NAME) for it in fetch):  # that is everything
             raise
-        without_results = rules.ignoring(folder, [*settings.ignore, *(f"/{it}" for it in fetch)])
+        without_results = rules.ignoring([*settings.ignore, *(f"/{it}" for it in fetch)])
         found = contents.of(folder, without_results)
         say("leaving behind what --fetch names, since the folder is too large with it")
     if local := [printable(it) for it in kept if (folder / it).is_file() or any((folder / it).glob("*"))]:

@@ -8,9 +8,20 @@ from pathlib import Path
 from typing import IO
 
 from rayrig._base.errors import RayrigError
+from rayrig._transport.folder.results import stamp_of
 
 _TAKEN_BACK = tarfile.FIFOTYPE
 _BLOCK_BYTES = 1 << 17  # tarfile's own are 10 KiB
+
+
+class _Padded:
+    """A file that never ends early, since tar has announced its size. A job that saves anew begins by emptying it."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def read(self, size: int = 0) -> bytes:
+        return self._file.read(size).ljust(size, b"\0")
 
 
 def pack(folders: Sequence[Path], names: Iterable[str], stream: IO[bytes]) -> None:
@@ -25,8 +36,8 @@ def pack(folders: Sequence[Path], names: Iterable[str], stream: IO[bytes]) -> No
             with file:
                 member, entry = tarfile.TarInfo(name), os.fstat(file.fileno())
                 member.size, member.mode, member.mtime = entry.st_size, entry.st_mode & 0o777, entry.st_mtime
-                archive.addfile(member, file)
-                if os.fstat(file.fileno()).st_mtime_ns != entry.st_mtime_ns:
+                archive.addfile(member, _Padded(file))
+                if stamp_of(os.fstat(file.fileno())) != stamp_of(entry):
                     member.type, member.size = _TAKEN_BACK, 0
                     archive.addfile(member)
 

@@ -1,5 +1,6 @@
 """What travels of a folder, over ssh and to Azure alike. Secrets never do."""
 
+import functools
 import hashlib
 import itertools
 import os
@@ -16,7 +17,7 @@ from rayrig._base.say import say
 from rayrig._base.settings.file import sets_env
 from rayrig._base.text import printable
 from rayrig._base.units import MIB, format_size, listed
-from rayrig._transport.folder import ignoring
+from rayrig._transport.folder import ignoring, patterns
 
 _Entry = Path | os.DirEntry[str]
 _SECRET = re.compile(
@@ -45,13 +46,13 @@ class Rules(NamedTuple):
     remedy: str  # for a folder that has more
     is_ignored: Callable[[str], bool] = lambda name: False  # of a path inside the folder
     follows_links: bool = False
-    by_git: frozenset[str] = frozenset()  # what .gitignore names
+    by_git: Callable[[Path, str], set[str]] = lambda clone, prefix: set()  # what .gitignore names
 
-    def ignoring(self, folder: Path, ignore: Sequence[str]) -> "Rules":
+    def ignoring(self, ignore: Sequence[str]) -> "Rules":
         """These rules, and the user's."""
         by_flag, by_us = ignoring.by_flag(ignore), self.is_ignored
         is_ignored = (lambda name: by_us(name) or by_flag(name)) if ignore else by_us
-        return self._replace(is_ignored=is_ignored, by_git=ignoring.by_git(folder, ignore))
+        return self._replace(is_ignored=is_ignored, by_git=functools.partial(ignoring.by_git, ignore))
 
 
 class TooLargeError(RayrigError):
@@ -107,7 +108,7 @@ class _Walk:
     """One pass over a folder. It works on names and not on paths, since there may be 100,000 of them."""
 
     def __init__(self, rules: Rules) -> None:
-        self._rules = rules
+        self._rules, self._by_git = rules, set[str]()
         self.left = defaultdict[str, list[str]](list)  # by the line that tells of them
 
     def through(self, folder: Path, prefix: str, barred: frozenset[Path]) -> Iterator[tuple[str, os.stat_result]]:
@@ -117,6 +118,8 @@ class _Walk:
             entries = sorted(os.scandir(folder), key=lambda it: it.name)
         except OSError as error:
             raise RayrigError(f"cannot read {folder}: {error.strerror}", rules.remedy) from None
+        if not prefix or any(it.name == ".git" for it in entries):
+            self._by_git |= rules.by_git(folder, prefix)
         for entry in entries:
             name, is_a_link = prefix + entry.name, entry.is_symlink()
             is_a_folder = os.path.isdir(entry) if is_a_link else entry.is_dir()
@@ -132,12 +135,14 @@ class _Walk:
                 except FileNotFoundError:  # such as an editor's temporary file
                     continue
             # A rule such as `data/` matches only what is inside, and that may be millions of files.
-            elif is_a_folder and Path(entry).resolve() not in barred | {real} and not rules.is_ignored(f"{name}/\1"):
+            elif is_a_folder and not rules.is_ignored(f"{name}/{patterns.ANY_NAME}"):
+                if Path(entry).resolve() in barred | {real}:
+                    continue
                 yield name, entry.stat()
                 yield from self.through(Path(entry), f"{name}/", barred | {real})
 
     def _why_left(self, entry: "os.DirEntry[str]", name: str, parent: Path) -> str | None:
-        if name in self._rules.by_git:
+        if name in self._by_git:
             return "leaving behind what .gitignore names: {}"
         if is_secret(entry, parent, follows_links=self._rules.follows_links):
             return "leaving behind what may hold secrets: {}; --env passes a value on"

@@ -13,32 +13,41 @@ from rayrig._transport.folder import patterns
 _GIT_SECONDS = 120
 
 
-def by_git(folder: Path, ignore: Sequence[str]) -> frozenset[str]:
-    """The ignored files and whole folders. Git itself is asked, since it also knows which are tracked all the same."""
-    is_a_clone = any((it / ".git").exists() for it in (folder, *folder.parents))
-    if not (is_a_clone or (folder / ".gitignore").exists()):
-        return frozenset()
+def by_git(ignore: Sequence[str], folder: Path, prefix: str) -> set[str]:
+    """The ignored files and whole folders. Git itself is asked, since it also knows which are tracked all the same.
+
+    It does not look into another clone, so each of those is asked too, with its `prefix` inside the working folder.
+    """
     listing = ["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-per-directory=.gitignore"]
-    listing += [f"--exclude={it}" for it in ignore if it.startswith("!")]
+    exceptions = (it[1:] for it in ignore if it.startswith("!"))
+    listing += [f"--exclude=!{it.replace(prefix, '/', 1) if prefix else it}" for it in exceptions]
     try:
-        with tempfile.TemporaryDirectory() as empty:
-            if not is_a_clone:
+        is_a_clone = any((it / ".git").exists() for it in (folder, *folder.parents))
+        names = _git(folder, *listing) if is_a_clone else {"."}
+        if "." in names and (folder / ".gitignore").exists():  # a clone above us may ignore this whole folder
+            with tempfile.TemporaryDirectory() as empty:
                 _git(folder, "init", "--quiet", "--bare", empty)
-            found = _git(folder, *([] if is_a_clone else [f"--git-dir={empty}", "--work-tree=."]), *listing)
+                names = _git(folder, f"--git-dir={empty}", "--work-tree=.", *listing)
     except (OSError, subprocess.SubprocessError) as error:
         said = files.last_lines(getattr(error, "stderr", None) or b"", 1)
-        warn(f"git cannot say what .gitignore names, so that is sent too: {said or error}")
-        return frozenset()
-    names = frozenset(os.fsdecode(name).rstrip("/") for name in found.split(b"\0") if name)
-    return frozenset() if "." in names else names  # a clone above us may ignore this whole folder
+        warn(f"git cannot say what {prefix}.gitignore names, so that is sent too: {said or error}")
+        return set()
+    return set() if "." in names else {prefix + it for it in names}
 
 
 def by_flag(ignore: Sequence[str]) -> Callable[[str], bool]:
     """As in `.gitignore`, the last pattern that matches counts, and one without a slash matches at any depth."""
     rules = [(it.startswith("!"), it.removeprefix("!").rstrip("/")) for it in reversed(ignore)]
     rules = [(is_sent, it.lstrip("/") if "/" in it else f"**/{it}") for is_sent, it in rules]
-    return lambda name: not next((is_sent for is_sent, it in rules if patterns.names(it, name)), True)
+    has_exceptions = any(is_sent for is_sent, _ in rules)
+
+    def is_ignored(name: str) -> bool:
+        is_sent = next((is_sent for is_sent, it in rules if patterns.names(it, name)), True)
+        return not (is_sent or (has_exceptions and name.endswith(patterns.ANY_NAME)))
+
+    return is_ignored
 
 
-def _git(folder: Path, *arguments: str) -> bytes:
-    return subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=_GIT_SECONDS, check=True).stdout
+def _git(folder: Path, *arguments: str) -> set[str]:
+    done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True, timeout=_GIT_SECONDS, check=True)
+    return {os.fsdecode(name).rstrip("/") for name in done.stdout.split(b"\0") if name}

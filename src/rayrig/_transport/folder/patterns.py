@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 ALL = ("**",)
+ANY_NAME = "\1"  # no file has it, so a pattern that matches it matches all of a folder
 
 
 def names(pattern: str, path: str) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -17,6 +18,7 @@ from rayrig._transport.folder.listing import Entry
 
 Stamps = Mapping[str, str]  # by the name of each file: text that differs once it has been written to
 SENT = "sent.json"
+SET_ASIDE = re.compile(r"\.~\d+~$")  # such a file travels only when it is asked for by that name
 
 
 class _Sent(Struct):
@@ -105,7 +107,8 @@ def has_changed_since(folder: Path, pattern: str, moment: float) -> bool:
 def _reached(pattern: str, folder: Path, leaves: Mapping[str, os.stat_result]) -> set[str]:
     """The files that the pattern names, the links on its way, and what those lead to inside the folder."""
     closed = [name for name, it in leaves.items() if not stat.S_ISREG(it.st_mode)]
-    waiting = [*(it for it in leaves if patterns.names(pattern, it)), *filter(Path(pattern).is_relative_to, closed)]
+    named = (it for it in leaves if patterns.names(pattern, it) and ("~" in pattern or not SET_ASIDE.search(it)))
+    waiting = [*named, *filter(Path(pattern).is_relative_to, closed)]
     reached = set[str]()
     while waiting:
         if (name := waiting.pop()) in reached:

@@ -65,7 +65,7 @@ class Shipper:
     @functools.cached_property
     def _contents(self) -> dict[str, os.stat_result]:
         rules = _RULES._replace(is_ignored=self._marker.name.__eq__)
-        return contents.of(self._path, rules.ignoring(self._path, self._ignore))
+        return contents.of(self._path, rules.ignoring(self._ignore))
 
     @functools.cached_property
     def _data(self) -> dict[str, bytes]:
