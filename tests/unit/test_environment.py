@@ -55,6 +55,8 @@ def test_another_node_gets_the_drivers_variables_in_its_own_terms(tmp_path):
         GONE=["1", None],
         HOSTNAME=["head", "renamed"],
         TMPDIR=[None, "/only/on/the/head"],
+        TEMP=[None, "0.7"],
+        PWD=["/heads/work", "/heads/work/sub"],
         PATH=["/heads/bin", "/heads/work/bin:/heads/bin"],
         PYTHONPATH=[this_node.BOOT, "/heads/work/lib:/heads/workshop"],
     )
@@ -63,6 +65,8 @@ def test_another_node_gets_the_drivers_variables_in_its_own_terms(tmp_path):
     assert changes == {
         "WORD": "a: b",
         "GONE": None,
+        "TEMP": "0.7",
+        "PWD": f"{tmp_path}/sub",
         "PATH": f"{tmp_path}/bin:/own/bin",
         "PYTHONPATH": f"{this_node.BOOT}:{tmp_path}/lib:/heads/workshop",
         "_RAYRIG_NODE_PYTHONPATH": None,

@@ -79,7 +79,9 @@ def localized(told: Mapping[str, Any], environ: Mapping[str, str], first_folder:
 
     changes: dict[str, str | None] = {}
     for name, (before, after) in told["environ"].items():
-        if not is_head and variables.OF_ONE_HOST.fullmatch(name):
+        # If a script sets these, it has changed its folder or has ends of its own, as in TEMP=0.7.
+        is_the_scripts = name in ("HOST", "PWD") or (name == "TEMP" and not (after or "/").startswith("/"))
+        if not (is_head or is_the_scripts) and variables.OF_ONE_HOST.fullmatch(name):
             if name in _TEMP_FOLDERS and os.access(after or "", os.W_OK):
                 changes[name] = after
         elif after and before and name.endswith("PATH") and environ.get(name) and f":{before}:" in f":{after}:":

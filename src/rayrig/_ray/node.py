@@ -4,6 +4,11 @@ It imports while the agents meet, then reads a NodeSpec from the socket FD and r
 When that socket closes, it ends everything below it. It runs in the user's Python, and needs only Ray there.
 """
 
+import sys
+
+if __name__ == "__main__":
+    del sys.path[0]  # the user's folder may hold a `random.py`
+
 import contextlib
 import dataclasses
 import importlib
@@ -12,7 +17,6 @@ import os
 import re
 import signal
 import socket
-import sys
 import threading
 import time
 import traceback
@@ -21,7 +25,6 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 if __name__ == "__main__":
-    del sys.path[0]  # the user's folder may hold a `random.py`
     importlib.import_module("rayrig._ray.hooks").install()
     _RAY = importlib.import_module("rayrig._ray.forking.imports").of_ray(before_the_raylet=True)
 

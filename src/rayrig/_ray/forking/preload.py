@@ -1,5 +1,10 @@
 """preload FD: the fork server for one job's workers, on a listening socket. Its first line of output is its verdict."""
 
+import sys
+
+if __name__ == "__main__":
+    _USERS_FOLDER = sys.path.pop(0)  # it may hold a `random.py`
+
 import contextlib
 import importlib
 import json
@@ -7,7 +12,6 @@ import os
 import re
 import site
 import socket
-import sys
 import tempfile
 import threading
 import weakref
@@ -17,7 +21,6 @@ from pathlib import Path
 from typing import NoReturn
 
 if __name__ == "__main__":
-    _USERS_FOLDER = sys.path.pop(0)  # it may hold a `random.py`, so Ray comes first
     if os.fork():  # a worker's children end with it
         os._exit(0)
     _VERDICT_LINE = os.fdopen(os.dup(1), "w")
