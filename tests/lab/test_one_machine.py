@@ -1,5 +1,7 @@
 """GPU machines of several kinds, with AMD's runtime as the judge."""
 
+from pathlib import Path
+
 import pytest
 from support.lab import firewall, gpus_by_host, one_each, run, sh
 from support.machines import MACHINES, PCI, write
@@ -30,6 +32,25 @@ def test_a_script_that_sizes_ray_joins_and_a_repeated_mask_is_one():
     script = run("ROCR_VISIBLE_DEVICES=2,3 HIP_VISIBLE_DEVICES=2,3 rayrig run -- python $P/actor_and_task.py")
     assert sorted(worker["sees"] for worker in script.result()) == sorted([pci] for pci in PCI[2:4])
     assert "read as one mask" in script.err
+
+
+@pytest.mark.lab
+def test_a_scripts_mask_counts_within_the_inherited_one_also_outside_ray():
+    look = "import json, labgpu; print('RESULT', json.dumps(labgpu.visible()))"
+    remotely = "ray.get(ray.remote(num_gpus=1)(lambda: labgpu.visible()).remote())"
+    in_a_task = f"import ray; {look.replace('labgpu.visible()', remotely)}"
+    lines = [
+        f'CUDA_VISIBLE_DEVICES=0 python -c "{look}"',
+        f"HIP_VISIBLE_DEVICES=1 python -c \"import os; assert os.getenv('CUDA_VISIBLE_DEVICES') == '5'; {look}\"",
+        f'ROCR_VISIBLE_DEVICES=5 python -c "{look}"',
+        f'CUDA_VISIBLE_DEVICES=5 python -c "{look}"',
+        f"python -c \"import os; os.environ['CUDA_VISIBLE_DEVICES'] = '0'; {look}\"",
+        f'CUDA_VISIBLE_DEVICES=1 python -c "{in_a_task}"',
+        f'ROCR_VISIBLE_DEVICES=4 python -c "{in_a_task}"',
+    ]
+    Path("/home/alice/job.sh").write_text("\n".join(lines))
+    script = run("ROCR_VISIBLE_DEVICES=4,5 rayrig run -- sh -e job.sh").succeeds()
+    assert script.results() == [[PCI[it]] for it in (4, 5, 5, 5, 4, 5, 4)]
 
 
 @pytest.mark.lab(LAB_MACHINE="interleaved")

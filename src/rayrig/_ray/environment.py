@@ -178,6 +178,8 @@ def for_node(
     }
     if vendor or node.pretend:
         changes |= {**node.mask(node.ids), "GPU_DEVICE_ORDINAL": None}
+    if vendor == "amd":
+        changes[this_node.INHERITED_ROCR] = environ.get(this_node.ROCR)
     if vendor == "nvidia":
         changes["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     return changes | for_collectives(environ, address, is_chosen=bool(settings.interface))

@@ -43,7 +43,10 @@ def install() -> None:
         return
     sys.meta_path.insert(0, _AfterImport())
     if "_RAYRIG_REPEATED_MASK" in os.environ:
-        import_module(f"{__name__}.repeated_mask").catch_up()
+        if "_RAYRIG_COMMAND" in os.environ and "RAY_RAYLET_PID" not in os.environ:
+            import_module(f"{__name__}.script_masks").follow()
+        else:
+            import_module(f"{__name__}.repeated_mask").catch_up()
     for name in ADAPTATIONS:
         if name in sys.modules:
             _adapt(sys.modules[name])

@@ -111,7 +111,7 @@ def current() -> Command | None:
     return Command(path) if path and os.path.exists(path) else None
 
 
-def note_of_masks(environ: Mapping[str, str], meant: Changes) -> Changes:
+def note_of_masks(environ: Mapping[str, str], meant: Changes) -> dict[str, str]:
     """We have replaced the user's masks with those in `environ`, so a later `ray.init()` reads them here."""
     return {_MEANT: json.dumps([{name: environ.get(name) for name in MASKS}, meant])}
 

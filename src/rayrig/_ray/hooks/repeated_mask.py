@@ -1,6 +1,6 @@
-"""Keeping HIP's mask equal to CUDA's, where we have set both.
+"""Keeping HIP's mask equal to CUDA's in a worker, where we have set both.
 
-HIP's hides CUDA's. But Ray Train, vLLM and users' own scripts change only CUDA's, and expect that to count.
+HIP's hides CUDA's. But Ray Train, vLLM and users' own tasks change only CUDA's, and expect that to count.
 """
 
 import os

@@ -12,6 +12,7 @@ COMMAND = "_RAYRIG_COMMAND"  # in a command and its descendants: a file that say
 HEARS_SILENCE = "_RAYRIG_HEARS_SILENCE"  # with --stall
 ROCR, HIP, CUDA = MASKS = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 REPEATED = "_RAYRIG_REPEATED_MASK"  # the value that we have given to both HIP and CUDA
+INHERITED_ROCR = "_RAYRIG_INHERITED_ROCR"  # the mask that those have replaced
 BOOT = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "boot")
 NAMESPACE, JOBS = b"rayrig", b"jobs/"  # in the GCS
 
