@@ -30,7 +30,7 @@ def replayed(entries):
     settings = msgspec.convert(told["settings"], Settings)
     launch = Launch.new(settings, command=("job",) * told["has_a_command"], owned=told["owned"], commit=None)
     record = ClusterRecord(
-        name="x", state="starting", provider="-", created_at=0, number=told["attempt"], gpus=told["gpus"]
+        name="x", state="starting", provider="-", created_at=0, attempt=told["attempt"], gpus=told["gpus"]
     )
     spec = AgentSpec.of(launch, placement=msgspec.convert(told["placement"], Placement), record=record)
     head = Member(msgspec.convert(told["join"], Join))

@@ -217,7 +217,7 @@ class World:
 
 def is_requeued(policy, outcome, now, was_signalled=False):
     """As the head decides it."""
-    counts = {"number": policy.attempt, "restarts": policy._settings.restarts}
+    counts = {"attempt": policy.attempt, "restarts": policy._settings.restarts}
     record = ClusterRecord(name="x", state="running", provider="slurm", created_at=0, started_at=0, **counts)
     concluded = policy.concluded(record, outcome, now, was_signalled=was_signalled)
     return isinstance(recovery.decide(concluded, recovery.Observation.of_a_gone_head(0)), recovery.Requeue)

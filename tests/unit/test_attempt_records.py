@@ -22,7 +22,7 @@ def test_a_requeue_counts_as_an_attempt_only_if_there_was_one():
     again = record.run_again(Outcome(125, "node-lost"), 1.5)
     queued = again.ended(Outcome(124, "time-limit"), is_provisional=True).requeued(1).requeued(2)
     assert again.may_follow(record.ended(Outcome(125, "node-lost"))) and not record.may_follow(again)
-    assert (queued.number, [(it.reason, it.gpu_hours) for it in queued.attempts]) == (
+    assert (queued.attempt, [(it.reason, it.gpu_hours) for it in queued.attempts]) == (
         3,
         [("node-lost", 1.5), ("time-limit", None)],
     )
@@ -40,7 +40,7 @@ def test_a_requeue_counts_as_an_attempt_only_if_there_was_one():
 def test_a_job_that_ended_before_rayrig_had_begun_was_no_attempt(fields, counts):
     ended = ClusterRecord(name="x", state="ended", reason="preempted", provider="slurm", created_at=0, **fields)
     queued = ended.requeued(1)
-    assert (queued.number, len(queued.attempts)) == (1 + counts, counts)
+    assert (queued.attempt, len(queued.attempts)) == (1 + counts, counts)
 
 
 def test_restarts_run_out_though_the_state_folder_is_full(monkeypatch):
@@ -50,14 +50,14 @@ def test_restarts_run_out_though_the_state_folder_is_full(monkeypatch):
     first = ClusterRecord(id="a", name="x", state="running", provider="slurm", created_at=0, started_at=1)
     claim(first, must_be_stored=True)
     monkeypatch.setattr(records, "save", refuse)
-    later = (claim(replace(first, state="starting", attempt=requeues), must_be_stored=False) for requeues in (1, 2, 3))
-    assert [it.number for it in later] == [2, 3, 4]
+    later = (claim(replace(first, state="starting", requeues=requeues), must_be_stored=False) for requeues in (1, 2, 3))
+    assert [it.attempt for it in later] == [2, 3, 4]
 
 
 def test_a_requeued_head_goes_on_with_the_hours_and_the_fruitless_attempts():
     fresh = ClusterRecord(id="a", name="x", state="running", provider="slurm", created_at=0, started_at=1)
     claim(replace(fresh, fruitless=2, hours=Hours(held=100)), must_be_stored=True)
-    later = claim(replace(fresh, state="starting", attempt=1), must_be_stored=True)
+    later = claim(replace(fresh, state="starting", requeues=1), must_be_stored=True)
     assert (later.fruitless, later.hours) == (2, Hours(held=100))
 
 
@@ -70,11 +70,11 @@ def test_a_time_limit_after_the_command_has_finished_changes_nothing():
 def run_in_a_script(monkeypatch, requeues, reason, *command, seed="", **options):
     """As a `rayrig run` in the user's own batch script. Returns its name, and the number of its attempt."""
     monkeypatch.setenv("SEED", seed)
-    placement = Placement(provider="slurm", job_id="7", attempt=requeues, scheduler_client=("ask",))
+    placement = Placement(provider="slurm", job_id="7", requeues=requeues, scheduler_client=("ask",))
     spec = here._recorded(AgentSpec.of(Launch.new(Settings(**options), command=command), placement=placement), ())
     record = claim(spec.record, must_be_stored=True)
     records.save(record.ended(Outcome(0, reason), started_at=1, is_provisional=reason != "finished"))
-    return record.name, record.number
+    return record.name, record.attempt
 
 
 @pytest.mark.parametrize("skips_what_is_done", [False, True])

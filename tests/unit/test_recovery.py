@@ -67,7 +67,7 @@ class Site(Scheduler):
         if self.job.phase == "queued":
             raise RayrigError("it is pending")
         if self.job.phase == "running" or not unless_ended:
-            self.job, self.head, self.standby = JobState("queued", attempt=self.job.attempt + 1), None, None
+            self.job, self.head, self.standby = JobState("queued", requeues=self.job.requeues + 1), None, None
         self._answer()
         return True
 
@@ -88,7 +88,8 @@ class Site(Scheduler):
     def _end_job(self, status, reason=None):
         if self.job.phase != "over":
             outcome = Attempt(exit_status=status, reason=reason)
-            self.job, self.head, self.standby = JobState("over", attempt=self.job.attempt, outcome=outcome), None, None
+            self.job = JobState("over", requeues=self.job.requeues, outcome=outcome)
+            self.head = self.standby = None
 
     # Steps
 
@@ -101,8 +102,8 @@ class Site(Scheduler):
     def start(self, _):
         if self.job.phase != "queued" or self.is_away:
             return
-        self.job = JobState("running", attempt=self.job.attempt)
-        record = records.new(self.launch, "slurm", route=ROUTE, attempt=self.job.attempt)
+        self.job = JobState("running", requeues=self.job.requeues)
+        record = records.new(self.launch, "slurm", route=ROUTE, requeues=self.job.requeues)
         try:
             record = find.claim(replace(record, supervisor=None), must_be_stored=True)
         except RayrigError:
@@ -119,7 +120,7 @@ class Site(Scheduler):
             self.is_final |= outcome.reason not in CUT_SHORT
 
     def let_the_head_act(self, _):
-        if self.head and self.head.state == "ended" and self._act(self.head, self.head.attempt, is_head_gone=True):
+        if self.head and self.head.state == "ended" and self._act(self.head, self.head.requeues, is_head_gone=True):
             self.head = None
 
     def kill_the_head(self, _):
@@ -137,7 +138,7 @@ class Site(Scheduler):
     def let_the_standby_act(self, _):
         """It has heard nothing from the head, not even its last word."""
         if self.standby and not self.head:
-            self._act(self.record, self.standby.attempt, is_head_gone=not self.job.lost_host)
+            self._act(self.record, self.standby.requeues, is_head_gone=not self.job.lost_host)
 
     def kill_the_standby(self, _):
         self.standby = None
@@ -165,7 +166,7 @@ class Site(Scheduler):
 
     def _act(self, record, attempt, is_head_gone):
         """As a process in the job does. False if it has had no answer, and will ask again."""
-        job = JobState("running", attempt=attempt, lost_host="" if self.is_away else self.job.lost_host)
+        job = JobState("running", requeues=attempt, lost_host="" if self.is_away else self.job.lost_host)
         try:
             match recovery.decide(record, recovery.Observation(job, is_head_gone)):
                 case recovery.Requeue(at_fault):
@@ -220,12 +221,12 @@ def running(**fields):
         ({}, {}, recovery.Requeue(("n0",))),
         ({}, {"is_record_current": False}, recovery.Wait()),
         ({}, {"is_cancelled": True}, recovery.Conclude()),
-        ({"number": 2}, {}, recovery.Conclude()),
+        ({"attempt": 2}, {}, recovery.Conclude()),
         ({"state": "starting"}, {}, recovery.Conclude()),
-        ({"attempt": 1}, {}, recovery.Wait()),
+        ({"requeues": 1}, {}, recovery.Wait()),
         ({"state": "ended", "reason": "finished"}, {}, recovery.Conclude()),
         ({"state": "ended", "reason": "stalled"}, {}, recovery.Conclude()),
-        ({"state": "ended", "reason": "stalled", "is_hung": True}, {}, recovery.Requeue()),
+        ({"state": "ended", "reason": "stalled", "is_stall_curable": True}, {}, recovery.Requeue()),
     ],
 )
 def test_what_follows_when_the_head_has_gone(record, seen, step):

@@ -23,7 +23,7 @@ class Job:
 
     def __init__(self, launcher, earlier=(), news=RUNNING, was_terminated=False, scheduler_client=("ask",), **settings):
         self.calls, self._news = [], news
-        placement = Placement(provider="slurm", scheduler_client=scheduler_client, attempt=len(earlier))
+        placement = Placement(provider="slurm", scheduler_client=scheduler_client, requeues=len(earlier))
         agent = SimpleNamespace(
             settings=Settings(**{"restarts": 2} | settings),
             spec=SimpleNamespace(placement=placement),

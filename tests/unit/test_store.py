@@ -124,7 +124,7 @@ def test_a_job_takes_over_its_queued_record_and_keeps_its_attempts_apart():
     first = claim(replace(new(route=inside), id="1"), must_be_stored=True)
     assert (first.created_at, first.route.is_submitted) == (1.5, True)
     records.save(first.ended(Outcome(143, "cancelled"), is_provisional=True, gpu_hours=2, started_at=2))
-    claim(replace(new(route=inside, attempt=1), id="1"), must_be_stored=True)
+    claim(replace(new(route=inside, requeues=1), id="1"), must_be_stored=True)
     assert [(it.reason, it.gpu_hours) for it in records.load("x").attempts] == [("preempted", 2), (None, None)]
 
 

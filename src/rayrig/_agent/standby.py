@@ -30,7 +30,7 @@ async def stand_in(agent: Agent, told: ClusterRecord, head: Contact, is_back: Ca
         return
     except UnreachableError as error:
         is_head_gone = error.refused
-    scheduler_client, job = SchedulerClient(agent), JobState("running", attempt=told.attempt)
+    scheduler_client, job = SchedulerClient(agent), JobState("running", requeues=told.requeues)
     ask_at, deadline = 0.0, time.monotonic() + _WATCH_SECONDS
     while (
         agent.spec.placement.scheduler_client and time.monotonic() < deadline and not (agent.was_signalled or is_back())
@@ -41,7 +41,7 @@ async def stand_in(agent: Agent, told: ClusterRecord, head: Contact, is_back: Ca
         await asyncio.wait([reading := in_thread(_stored, told)], timeout=_STORE_SECONDS)
         stored = reading.result() if reading.done() else None
         record = replace(stored, hosts=stored.hosts or told.hosts) if stored else told
-        if record.attempt > told.attempt:
+        if record.requeues > told.requeues:
             return
         match recovery.decide(record, recovery.Observation(job, is_head_gone, is_record_current=bool(stored))):
             case recovery.Requeue():  # recorded first, or it would count as a preemption
@@ -67,4 +67,4 @@ async def stand_in(agent: Agent, told: ClusterRecord, head: Contact, is_back: Ca
 def _stored(told: ClusterRecord) -> ClusterRecord | None:
     """None where this host does not share the head's state folder, or that has fallen behind."""
     stored = records.load(told.name) if records.is_stored(told) else None
-    return stored if stored and (stored.attempt, stored.number) >= (told.attempt, told.number) else None
+    return stored if stored and (stored.requeues, stored.attempt) >= (told.requeues, told.attempt) else None

@@ -87,7 +87,7 @@ def _fail(spec: AgentSpec, console: Console, failure: Failure, *, is_cancelled: 
         may_requeue = bool(spec.placement.scheduler_client) and spec.role == "head" and not spec.settings.wrap
         record = transitions.end_for_the_agent(spec.record, failure, is_cancelled=is_cancelled, may_requeue=may_requeue)
         run_log.note(record, "Ended", f"{failure.host}: {failure.cause}")
-        step = recovery.decide(record, recovery.Observation.of_a_gone_head(spec.placement.attempt))
+        step = recovery.decide(record, recovery.Observation.of_a_gone_head(spec.placement.requeues))
         if may_requeue and isinstance(step, recovery.Requeue):
             wait_for(calls.requeue_without(failure.host, record, spec.placement))
         elif spec.role == "head":

@@ -146,7 +146,7 @@ class AgentGroup:
         placement = self._spec.placement
         if not (placement.scheduler_client and self.record and self._first_ready):
             return
-        record, seen = records.latest(self.record), recovery.Observation.of_a_gone_head(placement.attempt)
+        record, seen = records.latest(self.record), recovery.Observation.of_a_gone_head(placement.requeues)
         if isinstance(recovery.decide(record, seen), recovery.Requeue):
             self.record = await in_thread(
                 lambda: transitions.end(record, Outcome.of_a_lost_head(), is_provisional=True)

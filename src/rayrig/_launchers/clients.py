@@ -45,7 +45,7 @@ def command_on_head(
     launch = replace(launch, id=run or launch.id)
     # The job is not this command's to cancel.
     route = replace(cluster.route.without_secrets, launcher="here", preamble=cluster.route.preamble)
-    record = records.new(launch, cluster.provider, within=cluster.name, route=route, attempt=cluster.attempt)
+    record = records.new(launch, cluster.provider, within=cluster.name, route=route, requeues=cluster.requeues)
     spec = AgentSpec.of(launch, "exec_session", record=record, terminal=size)
     if node and not same_host(node := _node_named(node, seen), cluster.host or ""):
         return _on_head(_as_if_the_head_were(node, cluster), replace(spec, node=node))

@@ -161,11 +161,11 @@ def _recorded(spec: AgentSpec, on_head: tuple[str, ...]) -> AgentSpec:
         start_agent=on_head,
         job_log=_our_stderr() if placement.scheduler == "slurm" else None,
     )
-    record = records.new(spec, placement.provider, route=route, attempt=placement.attempt)
-    record = replace(record, number=1 + placement.attempt)  # unless a stored one knows better
+    record = records.new(spec, placement.provider, route=route, requeues=placement.requeues)
+    record = replace(record, attempt=1 + placement.requeues)  # unless a stored one knows better
     if settings.on == "here" and placement.scheduler_client:
         record = replace(record, fingerprint=rerun.fingerprint(record, os.environ))
-    if settings.on == "here" and placement.attempt:
+    if settings.on == "here" and placement.requeues:
         return _run_afresh(spec, record)
     return replace(spec, record=record)
 
@@ -173,7 +173,7 @@ def _recorded(spec: AgentSpec, on_head: tuple[str, ...]) -> AgentSpec:
 def _run_afresh(spec: AgentSpec, record: ClusterRecord) -> AgentSpec:
     of_the_job = rerun.of_the_same_job(record, records.load_all()[0])
     if not (earlier := rerun.earlier_self(record, of_the_job)):
-        return replace(spec, record=replace(record, number=1) if of_the_job else record)
+        return replace(spec, record=replace(record, attempt=1) if of_the_job else record)
     # To run again for the sake of a later command uses up none of its own.
     restarts = record.restarts and record.restarts + sum(it.reason in ("finished", "failed") for it in earlier.attempts)
     record = replace(record, id=earlier.id, name=earlier.name, restarts=restarts)

@@ -59,7 +59,7 @@ class _Resuming:
 
 
 def _is_to_run_again(record: ClusterRecord) -> bool:
-    return isinstance(recovery.decide(record, recovery.Observation.of_a_gone_head(record.attempt)), recovery.Requeue)
+    return isinstance(recovery.decide(record, recovery.Observation.of_a_gone_head(record.requeues)), recovery.Requeue)
 
 
 def _has_lost_its_head(record: ClusterRecord) -> bool:
@@ -76,7 +76,7 @@ def _on(
     route = Route(launcher="ssh", host=hosts[0], logins=tuple(used), start_agent=first.argv, preamble=first.preamble)
     record = records.new(launch, "ssh", route=route)
     if earlier:
-        record = replace(record, created_at=earlier.created_at, number=earlier.number, earlier=earlier.earlier)
+        record = replace(record, created_at=earlier.created_at, attempt=earlier.attempt, earlier=earlier.earlier)
     spec = AgentSpec.of(
         launch,
         label=labels[0],

@@ -64,7 +64,8 @@ def claim(record: ClusterRecord, *, must_be_stored: bool) -> ClusterRecord:
             if holder.id and holder.id == record.id:
                 resumed = _resumed(holder, record)
                 # If this cannot be stored, the holder may have missed attempts too. Each requeue then counts as one.
-                record = replace(resumed, number=max(resumed.number, holder.number + record.attempt - holder.attempt))
+                at_least = holder.attempt + record.requeues - holder.requeues
+                record = replace(resumed, attempt=max(resumed.attempt, at_least))
                 return records.save(resumed)
             if not look_at([holder])[0].has_ended:
                 break
@@ -104,12 +105,12 @@ def _resumed(holder: ClusterRecord, record: ClusterRecord) -> ClusterRecord:
     if holder.restarts and holder.route.is_submitted and holder.is_over and holder.reason in ("finished", "failed"):
         raise RayrigError(f"{holder.name} has {holder.reason} already", status=holder.exit_status or 0)
     # A submitter that was killed as sbatch ran has left a record that looks ended.
-    attempt = max(record.attempt, holder.attempt + (holder.reason == "unknown"))
-    if attempt > holder.attempt:
+    requeues = max(record.requeues, holder.requeues + (holder.reason == "unknown"))
+    if requeues > holder.requeues:
         scheduler = schedulers.named(holder.route.scheduler) if holder.state == "running" else None
-        holder = holder.requeued(attempt, scheduler.killed_for(holder.route) if scheduler else None)
-    elif record.number > holder.number and record.earlier:  # its launcher has begun another attempt
-        holder = replace(holder, number=record.number, earlier=record.earlier)
-    kept = {it: getattr(holder, it) for it in (*HANDED_ON, "attempt", "number", "earlier")}
+        holder = holder.requeued(requeues, scheduler.killed_for(holder.route) if scheduler else None)
+    elif record.attempt > holder.attempt and record.earlier:  # its launcher has begun another attempt
+        holder = replace(holder, attempt=record.attempt, earlier=record.earlier)
+    kept = {it: getattr(holder, it) for it in (*HANDED_ON, "requeues", "attempt", "earlier")}
     kept["settings"] = holder.settings or record.settings  # a job is not told those that only its submission needs
     return replace(record, **kept, route=replace(record.route, launcher=holder.route.launcher))

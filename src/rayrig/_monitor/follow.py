@@ -117,7 +117,7 @@ class Follower:
         self.seen = self.seen._replace(record=(record := records.latest(self.seen.record)))
         with passed_over(RayrigError):
             match self._next_step():
-                case recovery.Wait() if record.is_over and job.attempt > record.attempt:
+                case recovery.Wait() if record.is_over and job.requeues > record.requeues:
                     self._note_requeue()
                 case recovery.Requeue(at_fault):
                     self._requeue(self._scheduler, at_fault, is_over=job.phase == "over")
@@ -161,7 +161,7 @@ class Follower:
 
     def _tell_news(self, before: RunStatus) -> None:
         job, earlier = self.seen.job, before.job
-        if self.seen.record.attempt > before.record.attempt:
+        if self.seen.record.requeues > before.record.requeues:
             say(f"the job has been requeued, and {self.seen.record.name} will run again")
         if job and job.news and job.news != (earlier and earlier.news) and job.phase != "over":
             self.hurry()

@@ -27,7 +27,7 @@ def earlier_self(record: ClusterRecord, of_the_job: Sequence[ClusterRecord]) -> 
 
     A command or a variable may hold the date. So until the run that was cut short is taken, the most alike counts.
     """
-    untaken = [it for it in of_the_job if it.attempt < record.attempt or it.state == "queued"]
+    untaken = [it for it in of_the_job if it.requeues < record.requeues or it.state == "queued"]
     alike = [it for it in untaken if bool(it.restarts) == bool(record.restarts)]
     if same := next((it for it in alike if it.fingerprint == record.fingerprint), None):
         return same

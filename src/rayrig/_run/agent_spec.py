@@ -81,7 +81,7 @@ class AgentSpec(Launch, frozen=True, kw_only=True):
     @property
     def attempt(self) -> int:
         """The number of the first that this agent makes."""
-        return self.record.number if self.record else 1
+        return self.record.attempt if self.record else 1
 
     def for_workers(self, shell: Shell, contact: Contact) -> "AgentSpec":
         label = shell.hosts[0] if len(shell.hosts) == 1 else None

@@ -11,7 +11,7 @@ class JobState(NamedTuple):
 
     phase: Literal["queued", "running", "ending", "over", "unknown"]
     news: str = ""  # for the user, who is shown each change; when the phase is unknown, why
-    attempt: int = 0  # how often it has been requeued
+    requeues: int = 0  # how often the job has been requeued
     outcome: Attempt = Attempt()  # once it is over. Without a reason, its script has exited by itself
     killed_for: Reason | None = None  # why the scheduler has killed the attempt before this one, if it has said
     is_held: bool = False  # in the queue, because a node has failed to start it

@@ -81,11 +81,13 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     folder: str | None = None
     commit: str | None = None  # that folder's, in git
     settings: tuple[str, ...] = ()  # as flags, without secrets
-    attempt: int = 0  # how often the job has been requeued
-    number: int = 1  # of the present attempt: not every one takes a requeue, and not every requeue follows one
+    # Not every attempt takes a requeue, and not every requeue follows an attempt. The stored names are version 1's.
+    requeues: int = field(default=0, name="attempt")
+    attempt: int = field(default=1, name="number")
     restarts: int = 0  # how often it may run again
     is_cancelled: bool = field(default=False, name="is_called_off")  # by its user, whatever has cut the attempt short
-    is_hung: bool = False  # it has stalled in a way that other nodes may cure, unlike a request that none can meet
+    # Other nodes may cure a hang, but not a request that none can meet.
+    is_stall_curable: bool = field(default=False, name="is_hung")
     fruitless: int = 0  # attempts in a row that have stalled or broken with no progress
     hours: Hours | None = None  # of all attempts
     account: str | None = None
@@ -128,11 +130,11 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
 
     @property
     def has_a_restart_left(self) -> bool:
-        return self.number <= self.restarts and self.fruitless < MOST_FRUITLESS and not self.is_cancelled
+        return self.attempt <= self.restarts and self.fruitless < MOST_FRUITLESS and not self.is_cancelled
 
     @property
     def is_owed_a_restart(self) -> bool:
-        is_cut_short = self.reason in CUT_SHORT or (self.reason == "stalled" and self.is_hung)
+        is_cut_short = self.reason in CUT_SHORT or (self.reason == "stalled" and self.is_stall_curable)
         return self.state == "ended" and is_cut_short and self.has_a_restart_left
 
     @property
@@ -174,7 +176,7 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
         ours = {name: getattr(self, name) for name in ("id", "name", "created_at", "folder", "commit", "settings")}
         return replace(by_head, **ours, route=self.route.without_secrets if self.route.details else by_head.route)
 
-    def requeued(self, attempt: int, killed_for: Reason | None = None) -> "ClusterRecord":
+    def requeued(self, requeues: int, killed_for: Reason | None = None) -> "ClusterRecord":
         """The record once its job is back in the queue. `killed_for` explains a head that has said nothing.
 
         A scheduler requeues with the signal that it cancels with, so a head that says `cancelled` was preempted.
@@ -195,8 +197,8 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
         )
         return ClusterRecord(
             state="queued",
-            attempt=attempt,
-            number=self.number + self.has_begun,
+            requeues=requeues,
+            attempt=self.attempt + self.has_begun,
             earlier=replace(self, reason=reason).attempts if self.has_begun else self.earlier,
             **{name: getattr(self, name) for name in (*kept, "restarts", *HANDED_ON)},
         )
@@ -204,15 +206,16 @@ class ClusterRecord(Attempt, frozen=True, kw_only=True):
     def run_again(self, last: Outcome | None, gpu_hours: float | None) -> "ClusterRecord":
         """On the nodes in hand. `last` is how the present attempt has ended, unless it says so itself."""
         earlier = (self.ended(last, gpu_hours=gpu_hours) if last else self).attempts
-        fresh = asdict(Attempt(started_at=time.time())) | {"failure": None, "is_provisional": False, "is_hung": False}
-        return replace(self, state="starting", number=self.number + 1, earlier=earlier, **fresh)
+        fresh = asdict(Attempt(started_at=time.time()))
+        fresh |= {"failure": None, "is_provisional": False, "is_stall_curable": False}
+        return replace(self, state="starting", attempt=self.attempt + 1, earlier=earlier, **fresh)
 
     @property
     def _progress(self) -> tuple[int, ...]:
         is_known = self.reason != "unknown"
         return (
+            self.requeues,
             self.attempt,
-            self.number,
             get_args(State).index(self.state),
             is_known,
             self.is_over,

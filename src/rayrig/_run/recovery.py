@@ -27,9 +27,9 @@ class Observation(NamedTuple):
     launches_left: int = 0  # for a job that is given up before an attempt begins, which uses no restart
 
     @classmethod
-    def of_a_gone_head(cls, attempt: int) -> "Observation":
-        """What a watcher inside the job knows. `attempt` is the job's count of requeues."""
-        return cls(JobState("running", attempt=attempt), is_head_gone=True)
+    def of_a_gone_head(cls, requeues: int) -> "Observation":
+        """What a watcher inside the job knows."""
+        return cls(JobState("running", requeues=requeues), is_head_gone=True)
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ Step = Wait | Conclude | Requeue | Release | Cancel
 def decide(record: ClusterRecord, seen: Observation) -> Step:
     """What a watcher of this run should do now."""
     job = seen.job
-    is_same_attempt = job.attempt == record.attempt
+    is_same_attempt = job.requeues == record.requeues
     is_host_lost = is_same_attempt and job.lost_host in (record.host, *record.hosts[:1])
     is_head_lost = is_host_lost or (seen.is_head_gone and seen.is_record_current)
     if record.state != "ended" and not is_head_lost:
@@ -76,7 +76,7 @@ def decide(record: ClusterRecord, seen: Observation) -> Step:
         is_held_in_vain = is_host_lost and record.route.is_submitted
         return Cancel(Outcome.of_a_host_given_up(job.lost_host)) if is_held_in_vain else Conclude()
     # While the job runs or ends, its head may be about to requeue it, and its user may have cancelled it.
-    is_over = job.phase == "over" and job.attempt <= record.attempt  # Slurm's accounts do not count requeues
+    is_over = job.phase == "over" and job.requeues <= record.requeues  # Slurm's accounts do not count requeues
     if is_over or (job.phase == "running" and is_same_attempt and is_head_lost):
         has_blamed_nobody = record.reason in (None, "node-lost") and not record.failure
         return Requeue(record.hosts[:1] if has_blamed_nobody or is_host_lost else ())
@@ -86,8 +86,8 @@ def decide(record: ClusterRecord, seen: Observation) -> Step:
 def _is_owed_another_attempt(record: ClusterRecord, seen: Observation) -> bool:
     """What fails before it has ever run is more likely set up wrongly than broken, and is not tried again."""
     if record.state != "ended":
-        return record.has_a_restart_left and (record.state == "running" or record.number > 1)
+        return record.has_a_restart_left and (record.state == "running" or record.attempt > 1)
     if record.has_begun:
         return record.is_owed_a_restart
-    was_refused = record.reason == "not-started" and record.number > 1 and seen.is_record_current
+    was_refused = record.reason == "not-started" and record.attempt > 1 and seen.is_record_current
     return seen.launches_left > 0 and not record.is_cancelled and (record.reason in CUT_SHORT or was_refused)

@@ -17,7 +17,7 @@ def end(record: ClusterRecord, outcome: Outcome | None, *, is_provisional: bool 
     """Say how the present attempt has ended, unless that has been said or a later one has begun."""
 
     def ended(latest: ClusterRecord) -> ClusterRecord:
-        is_news = latest.state != "ended" and latest.attempt == record.attempt
+        is_news = latest.state != "ended" and latest.requeues == record.requeues
         return latest.ended(outcome, is_provisional=is_provisional) if is_news else latest
 
     return records.update(record, ended)
@@ -37,9 +37,9 @@ def forget(record: ClusterRecord) -> ClusterRecord:
 
 def requeue(record: ClusterRecord) -> ClusterRecord:
     """Note that the job is back in the queue."""
-    attempt = record.attempt + 1
+    requeues = record.requeues + 1
     run_log.note(record, "Requeued", "the job is back in the queue")
-    return records.update(record, lambda it: it.requeued(attempt) if it.attempt < attempt else it)
+    return records.update(record, lambda it: it.requeued(requeues) if it.requeues < requeues else it)
 
 
 def take_word(record: ClusterRecord, of_the_head: ClusterRecord) -> ClusterRecord:
@@ -79,7 +79,7 @@ def end_for_the_agent(
     """Have the last word in the place of an agent that has died, or could not start."""
 
     def ended(latest: ClusterRecord) -> ClusterRecord:
-        would_fail_again = latest.restarts and latest.number == 1 and latest.state != "running"
+        would_fail_again = latest.restarts and latest.attempt == 1 and latest.state != "running"
         outcome = Outcome.of_failure(failure, "not-started" if would_fail_again else None)
         latest = latest.ended(outcome, is_cancelled=is_cancelled or latest.is_cancelled)
         return replace(latest, is_provisional=latest.route.is_submitted or (may_requeue and latest.is_owed_a_restart))

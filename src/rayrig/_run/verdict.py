@@ -15,10 +15,10 @@ def settled(record: ClusterRecord, job: JobState) -> ClusterRecord:
     if record.is_over:
         return record
     has_had_its_say = record.state == "ended" or job.phase != "ending"
-    if job.attempt > record.attempt and has_had_its_say:
+    if job.requeues > record.requeues and has_had_its_say:
         if record.within:
             return record.ended(None, reason="preempted")
-        record = record.requeued(job.attempt, job.killed_for)
+        record = record.requeued(job.requeues, job.killed_for)
     if job.phase != "over":
         return record
     told = job.outcome
@@ -36,5 +36,5 @@ def settled(record: ClusterRecord, job: JobState) -> ClusterRecord:
         told = replace(told, reason="not-started" if not has_started else "node-lost" if was_killed else "failed")
         told = replace(told, reason="finished") if told.exit_status == 0 else told
     if job.earlier:
-        record = replace(record, earlier=job.earlier, number=len(job.earlier) + 1)
+        record = replace(record, earlier=job.earlier, attempt=len(job.earlier) + 1)
     return record.ended(None, **{name: value for name, value in asdict(told).items() if value not in (None, ())})

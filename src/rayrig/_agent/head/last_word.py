@@ -50,7 +50,7 @@ class LastWord:
             gpu_hours=gpu_hours,
             is_provisional=is_provisional,
             is_cancelled=concluded.is_cancelled,
-            is_hung=concluded.is_hung,
+            is_stall_curable=concluded.is_stall_curable,
             fruitless=concluded.fruitless,
         )
         if is_requeued and record and not self._is_to_be_requeued(outcome):  # its user has ended it meanwhile
@@ -69,7 +69,7 @@ class LastWord:
 
     def _is_to_be_requeued(self, outcome: Outcome) -> bool:
         step = recovery.decide(
-            self._concluded(outcome), recovery.Observation.of_a_gone_head(self._recorder.record.attempt)
+            self._concluded(outcome), recovery.Observation.of_a_gone_head(self._recorder.record.requeues)
         )
         return isinstance(step, recovery.Requeue) and bool(self._spec.placement.scheduler_client)
 

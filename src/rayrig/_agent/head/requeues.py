@@ -19,7 +19,7 @@ class Requeues:
         self._agent, self._scheduler_client, self._clock = agent, scheduler_client, clock
         settings, placement = agent.settings, agent.spec.placement
         self._are_ours_to_steer = bool(placement.scheduler_client and settings.restarts)
-        self._is_submitted, self._has_been_requeued = record.route.is_submitted, placement.attempt > 0
+        self._is_submitted, self._has_been_requeued = record.route.is_submitted, placement.requeues > 0
         self._was_preempted = any(attempt.reason == "preempted" for attempt in record.earlier)
         self._has_lifted_a_ban = False  # perhaps that of an earlier command in the script
         self._allowing = asyncio.Lock()

@@ -113,8 +113,10 @@ class Policy:
     def concluded(self, record: ClusterRecord, outcome: Outcome, now: float, *, was_signalled: bool) -> ClusterRecord:
         """The record with this last word, and with all that `recovery.decide` needs to know of it."""
         is_cancelled = self.is_cancelled(now, was_signalled=was_signalled)
-        is_hung = self._cannot_restart_in_place and outcome.reason == "stalled"
-        return record.ended(outcome, is_cancelled=is_cancelled, is_hung=is_hung, fruitless=self.fruitless)
+        is_stall_curable = self._cannot_restart_in_place and outcome.reason == "stalled"
+        return record.ended(
+            outcome, is_cancelled=is_cancelled, is_stall_curable=is_stall_curable, fruitless=self.fruitless
+        )
 
     def decide(self, event: Event, now: float) -> list[Action]:
         actions = list(self._gatherings.decide(event, now))

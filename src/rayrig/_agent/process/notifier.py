@@ -51,7 +51,7 @@ class Notifier:
     async def tell_of_a_loss(self, record: ClusterRecord) -> None:
         """For a watcher of a head that could not tell of its own end."""
         outcome = Outcome(record.exit_status or 0, record.reason or "unknown", record.failure)
-        self.tell("end", record.number, f"has ended: {outcome.summary}", outcome)
+        self.tell("end", record.attempt, f"has ended: {outcome.summary}", outcome)
         await self.finished()
 
     async def finished(self, seconds: float = SECONDS + 1) -> None:

@@ -30,7 +30,7 @@ class Recorder:
         self.record = replace(
             record, state="starting", host=host, started_at=time.time(), supervisor=lineage.ourselves()
         )
-        self._has_placed_output = record.number == 1
+        self._has_placed_output = record.attempt == 1
         self._entries = collections.deque[run_log.Entry](maxlen=_MOST_UNWRITTEN)
         self._is_due, self._is_stored = asyncio.Event(), asyncio.Event()
 

@@ -42,7 +42,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     scheduler: str | None = None  # the one that can be asked about the job
     site: str | None = None  # that scheduler's own name
     ends_at: float | None = None
-    attempt: int = 0  # how often the job has been requeued
+    requeues: int = 0  # how often the job has been requeued
     scheduler_client: tuple[str, ...] = ()  # the command that asks things of the scheduler; see `_run/calls.py`
     node_provider: tuple[str, ...] = ()  # and the one that asks it for more nodes
     can_shrink: bool = False  # the scheduler takes single nodes back

@@ -80,7 +80,7 @@ def whole_job(environ: Mapping[str, str]) -> Placement:
         scheduler="slurm",
         site=environ.get("SLURM_CLUSTER_NAME"),
         ends_at=optional_number(environ, "SLURM_JOB_END_TIME"),
-        attempt=optional_number(environ, "SLURM_RESTART_COUNT") or 0,
+        requeues=optional_number(environ, "SLURM_RESTART_COUNT") or 0,
         scheduler_client=(sys.executable, *["-E"] * sys.flags.ignore_environment, "-m", f"{__name__}.calls"),
         can_shrink="SLURM_HET_SIZE" not in environ,
     )

@@ -82,7 +82,7 @@ class Slurm(Scheduler):
     def _explained(self, job: JobState, route: Route) -> JobState:
         """Under OverMemoryKill a job's state is a plain FAILED, as it is when someone has killed the head."""
         was_killed = job.phase == "over" and not job.outcome.reason and job.outcome.exit_status == 128 + signal.SIGKILL
-        reason = self.killed_for(route) if was_killed or job.attempt else None
+        reason = self.killed_for(route) if was_killed or job.requeues else None
         if was_killed and reason == "out-of-memory":
             return job._replace(outcome=replace(job.outcome, reason=reason))
         return job._replace(killed_for=reason)
