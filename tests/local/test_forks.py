@@ -85,14 +85,13 @@ def test_an_import_that_forks_would_share_is_done_by_each_worker_before_it_joins
 
 NOTES_ITS_IMPORT = """
 import os, random
-PID, SETTING, default_generator = os.getpid(), os.environ["TORCH_SETTING"], random.Random()
+PID, SETTING, default_generator = os.getpid(), dict(os.environ)["TORCH_SETTING"], random.Random()
 print(PID, file=open(f"imported-in-{os.environ['RAYRIG_ATTEMPT']}", "a"), flush=True)
 class Tensor: pass
 """
 LOSES_ITS_RAYLET = """
 import json, os, time, ray, psutil, torch
-look = ray.remote(max_calls=1)(lambda: [torch.PID, torch.SETTING, torch.PID != os.getpid()])
-pid, *seen = [ray.get(look.remote()) for _ in range(3)][-1]
+pid, *seen = ray.get(ray.remote(lambda: [torch.PID, torch.SETTING, torch.PID != os.getpid()]).remote())
 if os.environ["RAYRIG_ATTEMPT"] == "1":
     psutil.Process(ray.get(ray.remote(lambda: int(os.environ["RAY_RAYLET_PID"])).remote())).kill()
     time.sleep(60)

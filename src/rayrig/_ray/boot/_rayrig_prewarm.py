@@ -8,5 +8,6 @@ if __name__ == "__main__":
     from rayrig._ray.hooks import forking, job, runtime_env
 
     job.enter(job.EARLIER_JOB)
+    os.environ[job.ENTERED] = os.environ["RAY_JOB_ID"]  # an import may read every variable, as fsspec's does
     runtime_env.set_variables(json.loads(os.environ.pop(job.EARLIER_VARIABLES)))
     forking.ask_for_branches()

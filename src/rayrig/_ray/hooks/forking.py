@@ -25,8 +25,8 @@ def stand_in_for_a_fork() -> None:
     is_declined, modules = __import__("_rayrig_proxy").is_declined, json.loads(os.environ.get(INHERITED) or "[]")
     for chain in _chains(modules):
         # Each server forks the next, which imports one more. The last takes us, unless one of them cannot be had.
-        is_declined(chain[-1], sys.argv, modules) if modules else None
-        for link in chain if modules else ():
+        # It is usually there already. On the way back from it, those that were a wrong guess make room.
+        for link in (*reversed(chain), *chain[1:]) if modules else ():
             is_declined(link, sys.argv, modules)
         for length in reversed(range(len(modules))):
             late = modules[length : length + 1] if os.path.exists(chain[length + 1] + UNFORKABLE) else []
