@@ -9,8 +9,7 @@ from rayrig._base.environ import Changes, changed
 from rayrig._base.errors import RayrigError
 from rayrig._base.host import files
 from rayrig._providers import allocation
-from rayrig._ray.hooks import variables
-from rayrig._ray.hooks.command import note_of_masks
+from rayrig._ray.hooks import script_masks, variables
 from rayrig._ray.hooks.standing import Standing
 from rayrig._ray.hooks.this_node import COMMAND, MASKS, with_boot
 from rayrig._ray.interpreter import Python
@@ -48,7 +47,7 @@ def of_an_exec_session(spec: AgentSpec, access: Access, scratch: Path) -> dict[s
         start["folder"], start["places"] = os.getcwd(), [shipping.path_of_copy(spec.folder), spec.folder.path]
     masks: Changes = {name: own[name] for name in MASKS if name in own and name not in spec.settings.env}
     if masks and spec.record and spec.record.provider == "local":  # elsewhere they are a scheduler's
-        environ = changed(environ, note_of_masks(start["environ"], masks))
+        environ = changed(environ, script_masks.note_for(start["environ"], masks))
     return environ | {COMMAND: _written(start | {"is_an_exec_session": True}, scratch)}
 
 

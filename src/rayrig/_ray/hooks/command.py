@@ -4,15 +4,13 @@ import json
 import os
 import platform
 import sys
-from collections.abc import Mapping
 from typing import Any
 
-from rayrig._ray.hooks import variables
+from rayrig._ray.hooks import script_masks, variables
 from rayrig._ray.hooks.standing import Standing
 from rayrig._ray.hooks.this_node import COMMAND, MASKS
 
 Changes = dict[str, str | None]
-_MEANT = "_RAYRIG_MASKS"
 _NEVER_CARRIED = {
     *variables.THREAD_BINDING,
     *MASKS,
@@ -86,11 +84,11 @@ class Command:
         return {name: it for name, it in changes.items() if name not in _NEVER_CARRIED and name[:7] != "_RAYRIG"}
 
     def masks(self) -> Changes:
-        shown, meant = json.loads(os.environ.get(_MEANT, "[null, null]"))
-        if shown == _present_masks():  # we wrote those, in this process or its parent
+        shown, meant = script_masks.noted(os.environ)
+        if shown == script_masks.masks_in(os.environ):  # we wrote those, in this process or its parent
             return dict(meant)
         before = shown or {name: self._before.get(name) for name in MASKS}
-        return {name: value for name, value in _present_masks().items() if value != before[name]}
+        return {name: value for name, value in script_masks.masks_in(os.environ).items() if value != before[name]}
 
     def restore_ours(self) -> list[str]:
         """Returns the names of those that the command had set."""
@@ -109,12 +107,3 @@ def current() -> Command | None:
     """None in a task's child and an attached program, and once the command has ended."""
     path = os.environ.get(COMMAND)
     return Command(path) if path and os.path.exists(path) else None
-
-
-def note_of_masks(environ: Mapping[str, str], meant: Changes) -> dict[str, str]:
-    """We have replaced the user's masks with those in `environ`, so a later `ray.init()` reads them here."""
-    return {_MEANT: json.dumps([{name: environ.get(name) for name in MASKS}, meant])}
-
-
-def _present_masks() -> Changes:
-    return {name: os.environ.get(name) for name in MASKS}

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from rayrig._ray.hooks import command, this_node, variables, warn
+from rayrig._ray.hooks import command, script_masks, this_node, variables, warn
 from rayrig._ray.hooks.arguments import FOR_NODES, SIZES
 from rayrig._ray.hooks.this_node import PROGRAM, ThisNode
 
@@ -64,10 +64,12 @@ def granted(
         for text in answer["warnings"]:
             warn(text)
         was_encrypted = os.environ.get("RAY_USE_TLS")
+        if this_node.REPEATED in answer["environ"]:  # which comes last, so that ours are not taken for the script's
+            os.environ.pop(this_node.REPEATED, None)
         this_node.apply(answer["environ"])
         if os.environ.get("RAY_USE_TLS") != was_encrypted:
             reread_environment()
-        this_node.apply(command.note_of_masks(os.environ, masks))
+        this_node.apply(script_masks.note_for(os.environ, masks))
         yield answer
 
 
