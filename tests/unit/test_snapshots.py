@@ -152,7 +152,9 @@ def test_what_replaces_the_link_to_a_kept_path_is_kept(project):
     folder = write(sent_here(project, key(1), keep=keep), {"last.pt": "1", "out/old": "1"})
     (folder / "out").unlink()
     (write(folder, {"part": "100", "out/new": "100"}) / "part").replace(folder / "last.pt")
-    folder = sent_here(project, key(2), [key(1)], keep=keep)
+    assert os.listdir(sent_here(project, key(3), keep=keep) / "out") == ["old"]
+    assert os.listdir(sent_here(project, key(4), [key(1)], keep=keep) / "out") == ["old"]
+    folder = sent_here(project, key(2), [key(1), key(3), key(4)], keep=keep)
     assert ((folder / "last.pt").read_text(), os.listdir(folder / "out")) == ("100", ["new"])
     assert read(snapshots.kept_folder(key(2)))["out.~1~/old"] == "1"
 

@@ -315,7 +315,7 @@ def test_reading_an_earlier_runs_log_replaces_no_later_result(far):
     with_a_slurm_that_fails_each_job(far)
     for name in "xy":
         write(far, {"slurm/sbatch": f"#!/bin/sh\necho {name} >out; echo 7"})
-        assert command("run", *ON_SLURM, f"--name={name}", "--fetch=out", "--", "job").returncode == 3
+        assert command("run", *ON_SLURM, f"--name={name}", "--fetch=out", "--fetch=absent", "--", "job").returncode == 3
     assert (command("logs", "-f", "x").returncode, read(Path.cwd())) == (3, {"out": "y\n"})
 
 

@@ -39,6 +39,8 @@ def _take(connection: Connection, found: Collected, note: Note) -> None:
     fetching.take(found.results, there, functools.partial(_bring, connection, found.folders))
     if note.fetch:
         fetching.problems += [f"what the job wrote in {it} stayed there, beyond the login host" for it in found.copies]
+    if (note.has_ended or found.has_ended) and note.fetch and not fetching.problems:
+        notes.note_as_fetched(note.key, note.fetch)
     fetching.finish()
 
 

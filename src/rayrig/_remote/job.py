@@ -248,8 +248,6 @@ def _after_fetching(connection: Connection, note: Note, status: int) -> int:
             return status
         again = f"\n`rayrig fetch {note.name} PATH` brings files later." * bool(note.summary)
         raise RayrigError(f"the job has ended with status {status}, but {error}{again}", status=status or 1) from None
-    if note.fetch and note.has_ended:
-        notes.save(replace(note, is_fetched=True))
     return status
 
 

@@ -167,6 +167,7 @@ class Collected(Message, frozen=True):
     folders: list[str]  # the job's, and then that of the kept paths
     results: Results
     copies: list[str]  # of the snapshot on further hosts, which the job has written to
+    has_ended: bool = False
 
 
 class Surveyed(Message, frozen=True):

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,12 @@ def forget(note: Note) -> None:
     for state in files.state_folders():
         with passed_over(OSError):
             os.unlink(state / "via" / f"{note.key}.json")
+
+
+def note_as_fetched(key: str, patterns: Sequence[str]) -> None:
+    """If these patterns cover what that run was to fetch."""
+    if (note := _read(folder() / f"{key}.json")) and {*note.fetch} <= {*patterns}:
+        save(msgspec.structs.replace(note, is_fetched=True))
 
 
 def forget_old() -> None:

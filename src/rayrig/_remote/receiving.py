@@ -49,7 +49,7 @@ def prepare(key: str, send: str, listing: Listing, ended: Collection[str]) -> tu
     present: Present
     try:
         for over in (it for it in reversed(earlier) if it.name in ended):
-            kept.take_back(over, listing)
+            kept.take_back(over, listing, is_in_use=any(it.name not in ended for it in earlier))
         if before := store.listing_of(snapshot):
             present = dict(results.entries(folder))
             sent: results.Stamps = {**results.sent_to(snapshot), **dict(_arrived_unnoted(snapshot, present))}

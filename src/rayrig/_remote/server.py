@@ -140,7 +140,9 @@ def _collect(request: messages.Collect) -> messages.Collected:
     folder, found = snapshots.results_of(key, request.patterns)
     snapshots.share_large_files(key, {it.id for it in known if it.is_over})
     folders = [str(it) for it in (folder, snapshots.kept_folder(key)) if it]
-    return messages.Collected(key, folders, found, [copy for it in known if it.id == key for copy in it.copies])
+    own = [it for it in known if it.id == key]
+    copies = [copy for it in own for copy in it.copies]
+    return messages.Collected(key, folders, found, copies, has_ended=any(it.is_over for it in own))
 
 
 def _lacks_ray() -> bool:

@@ -1,6 +1,7 @@
 """What the user wants left behind: that which `.gitignore` and `--ignore` name."""
 
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
@@ -20,7 +21,8 @@ def by_git(ignore: Sequence[str], folder: Path, prefix: str) -> set[str]:
     """
     listing = ["ls-files", "-z", "--others", "--ignored", "--directory", "--exclude-per-directory=.gitignore"]
     exceptions = (it[1:] for it in ignore if it.startswith("!"))
-    listing += [f"--exclude=!{it.replace(prefix, '/', 1) if prefix else it}" for it in exceptions]
+    inside = (re.sub(f"^/?{re.escape(prefix)}", "/", it) if prefix else it for it in exceptions)
+    listing += [f"--exclude=!{it}" for it in inside]
     try:
         is_a_clone = any((it / ".git").exists() for it in (folder, *folder.parents))
         names = _git(folder, *listing) if is_a_clone else {"."}
